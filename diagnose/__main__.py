@@ -1,0 +1,3 @@
+from diagnose.cli.app import main
+
+main()

@@ -1,0 +1,48 @@
+"""The entry point: lists the commands, and turns exceptions into messages and exit codes."""
+
+import os
+import signal
+import sys
+import traceback
+
+import typer
+
+from diagnose.cli import check, reproduce, rule
+from diagnose.errors import ExitCode, UsageError
+from diagnose.secrets import redact
+
+app = typer.Typer(
+    help="Rehearse a training job on a CPU, find what will go wrong, and get a verified fix.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(check.check)
+app.command()(reproduce.reproduce)
+app.command()(rule.rule)
+
+
+def run(words: list[str]) -> int:
+    own, theirs = (words[: words.index("--")], words[words.index("--") + 1 :]) if "--" in words else (words, [])
+    try:
+        app(own, prog_name="diagnose", obj=theirs)
+    except SystemExit as stop:
+        if stop.code == ExitCode.INTERRUPTED:
+            print("Interrupted.", file=sys.stderr)
+        return int(stop.code or 0)
+    except UsageError as error:
+        print(f"diagnose: {error}", file=sys.stderr)
+        return ExitCode.USAGE
+    except Exception:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        print("diagnose: this is a bug in diagnose, not in your job. Please report it.", file=sys.stderr)
+        return ExitCode.INTERNAL
+    return ExitCode.CLEAN
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # `python -m diagnose` puts the user's folder first, where their modules would shadow ours.
+    sys.path[:] = [entry for entry in sys.path if entry not in ("", os.getcwd())]
+    sys.exit(run(sys.argv[1:]))

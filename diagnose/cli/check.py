@@ -1,0 +1,89 @@
+"""`diagnose check`."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from diagnose.cli.settings import load_settings
+from diagnose.engine.check import Checker, Options
+from diagnose.engine.selection import Selection
+from diagnose.errors import UsageError
+from diagnose.jobs.job import Job, load_job
+from diagnose.registry import load_probes, load_reporter
+from diagnose.rehearsal.client import Rehearser
+from diagnose.result import ProbeResult, Result, overall_exit_code
+
+
+def check(
+    context: typer.Context,
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Scripts or notebooks.")],
+    fix: Annotated[bool, typer.Option("--fix", help="Write the safe fixes that were verified.")] = False,
+    unsafe_fixes: Annotated[
+        bool, typer.Option("--unsafe-fixes", help="Include fixes that change what the model learns.")
+    ] = False,
+    diff: Annotated[bool, typer.Option("--diff", help="Print what --fix would write, and write nothing.")] = False,
+    static: Annotated[bool, typer.Option("--static", help="Only read the source. Nothing is executed.")] = False,
+    select: Annotated[
+        list[str] | None, typer.Option(metavar="CODES", help="Report only these rules or probes.")
+    ] = None,
+    ignore: Annotated[list[str] | None, typer.Option(metavar="CODES", help="Leave out these rules or probes.")] = None,
+    output_format: Annotated[str | None, typer.Option("--format", metavar="text|json", help="[default: text]")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0.1, help="For each rehearsal.  [default: 120]")
+    ] = None,
+    substitute: Annotated[
+        list[str] | None, typer.Option(metavar="HUB_NAME=PATH", help="A local stand-in for a model or data set.")
+    ] = None,
+) -> None:
+    """Rehearse a job and report what will go wrong. The script's own arguments go after `--`."""
+    settings = load_settings(Path.cwd())
+    if static and (fix or diff):
+        raise UsageError("Fixes are verified by a rehearsal, so --fix and --diff do not go with --static.")
+    probes = load_probes()
+    selection = Selection(_codes(select) or settings.select, [*_codes(ignore), *settings.ignore])
+    selection.validate(probes)
+    substitutes = _substitutes(settings.substitute, substitute or [])
+    options = Options(selection, fix, unsafe_fixes, diff, timeout or settings.timeout, substitutes)
+    output_format = output_format or settings.format
+    results = []
+    with ExitStack() as stack:
+        reporter = stack.enter_context(
+            closing(load_reporter("diff" if diff and output_format == "text" else output_format))
+        )
+        rehearser = None
+        for name in inputs:
+            job = _load(name, context.obj)
+            if isinstance(job, Job):
+                rehearser = rehearser or (None if static else stack.enter_context(Rehearser()))
+                results.append(Checker(probes, rehearser, options, reporter.progress, reporter.preview).check(job))
+            else:
+                unchecked = [ProbeResult(probe.name, "inconclusive", "the input cannot be read") for probe in probes]
+                results.append(Result(name, unchecked, error=job))
+            reporter.report(results[-1])
+    raise typer.Exit(overall_exit_code(results))
+
+
+def _load(name: str, arguments: list[str]) -> Job | str:
+    try:
+        return load_job(name, arguments)
+    except UsageError as error:
+        return str(error)
+
+
+def _codes(values: list[str] | None) -> list[str]:
+    return [code for value in values or [] for code in value.replace(",", " ").split()]
+
+
+def _substitutes(defaults: dict[str, str], pairs: list[str]) -> dict[str, str]:
+    substitutes = dict(defaults)
+    for pair in pairs:
+        name, _, path = pair.partition("=")
+        if not name or not path:
+            raise UsageError(f"--substitute needs HUB_NAME=PATH, such as org/model=./local-model, and got {pair!r}.")
+        substitutes[name] = str(Path(path).expanduser().resolve())
+    for name, path in substitutes.items():
+        if not Path(path).exists():
+            raise UsageError(f"The stand-in for {name} does not exist: {path}. Give a local file or folder.")
+    return substitutes

@@ -1,0 +1,57 @@
+"""`diagnose reproduce`."""
+
+import tempfile
+import textwrap
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from diagnose.engine.check import Checker, Options
+from diagnose.errors import ExitCode, UsageError
+from diagnose.jobs.job import load_job
+from diagnose.probe import Probe
+from diagnose.registry import load_probes, load_reporter
+from diagnose.rehearsal.client import Rehearser
+from diagnose.rehearsal.protocol import Fidelity
+
+
+def reproduce(probe: Annotated[str | None, typer.Argument(help="Leave it out to run every example.")] = None) -> None:
+    """Run a built-in faulty job: the real failure, the finding, the fix and the healthy run. Works offline."""
+    probes = load_probes()
+    chosen = [each for each in probes if probe in (None, each.name)]
+    if not chosen:
+        raise UsageError(f"No probe is called {probe!r}. Choose one of: {', '.join(each.name for each in probes)}.")
+    with Rehearser() as rehearser:
+        outcomes = [show_example(each, probes, rehearser) for each in chosen]
+    print(f"\n{sum(outcomes)} of {len(outcomes)} examples failed, were found and were fixed as they should.")
+    raise typer.Exit(ExitCode.CLEAN if all(outcomes) else ExitCode.FINDINGS)
+
+
+def show_example(probe: Probe, probes: Sequence[Probe], rehearser: Rehearser) -> bool:
+    with tempfile.TemporaryDirectory(prefix="diagnose-example-") as folder:
+        name = f"{probe.name}_example.py"
+        Path(folder, name).write_text(probe.example(), encoding="utf-8")
+
+        def runs_to_the_end() -> bool:
+            evidence = rehearser.rehearse(load_job(name, cwd=Path(folder)), Fidelity.REAL)
+            if evidence.stop and evidence.stop.kind == "unavailable":
+                raise UsageError(
+                    f"The examples need torch, transformers, datasets and accelerate: {evidence.stop.message}."
+                )
+            lines = [*evidence.output.strip().splitlines()[-4:], *([evidence.stop.headline] if evidence.stop else [])]
+            print(textwrap.indent("\n".join(lines), "    "), flush=True)
+            return evidence.finished
+
+        print(f"\n== {probe.name} ==\n\n1. The job, run in full:\n", flush=True)
+        failed = not runs_to_the_end()
+        print(f"\n2. diagnose check {name} --fix --unsafe-fixes\n", flush=True)
+        with closing(load_reporter("text")) as reporter:
+            checker = Checker(probes, rehearser, Options(fix=True, unsafe_fixes=True), reporter.progress)
+            result = checker.check(load_job(name, cwd=Path(folder)))
+            reporter.report(result)
+        fixed = any(finding.probe == probe.name and finding.fix and finding.fix.applied for finding in result.findings)
+        print("\n3. The fixed job, run in full:\n", flush=True)
+        return runs_to_the_end() and failed and fixed

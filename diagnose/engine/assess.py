@@ -1,0 +1,117 @@
+"""Rehearses a job and applies the rules, confirming on the full-shape model whatever a twin could have caused."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from diagnose.engine import crash
+from diagnose.evidence import Evidence
+from diagnose.jobs.job import Job
+from diagnose.jobs.program import Program
+from diagnose.probe import Case, Probe, Problem, Rule
+from diagnose.rehearsal.protocol import Fidelity
+
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Found:
+    probe: str
+    rule: Rule
+    problem: Problem
+
+    @property
+    def key(self) -> Key:
+        return self.rule.code, self.problem.subject
+
+    @property
+    def matters(self) -> bool:
+        return self.problem.severity != "note"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    case: Case
+    found: Sequence[Found]
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.case.evidence
+
+    @property
+    def faults(self) -> dict[Key, Found]:
+        return {found.key: found for found in self.found if found.matters}
+
+
+def apply_rules(probes: Sequence[Probe], program: Program, evidence: Evidence) -> Assessment:
+    case = Case(program, evidence)
+    unique: dict[Key, Found] = {}
+    for probe in probes:
+        for rule in probe.rules:
+            for problem in rule.check(case):
+                unique.setdefault((rule.code, problem.subject), Found(probe.name, rule, problem))
+    found = list(unique.values())
+    if evidence.crash and not any(each.problem.explains_crash for each in found):
+        found += [Found(crash.probe_of(evidence.crash), crash.RULE, problem) for problem in crash.check(case)]
+    return Assessment(case, found)
+
+
+class Assessor:
+    """Assesses one job and its patched copies."""
+
+    def __init__(self, probes: Sequence[Probe], rehearse: Callable[[Job, Fidelity], Evidence]) -> None:
+        self._probes = probes
+        self._rehearse = rehearse
+        self._twin_works = True
+        self._confirmed: set[Key] = set()
+
+    def assess(self, job: Job) -> Assessment:
+        program = Program(job)
+
+        def look(fidelity: Fidelity) -> Assessment:
+            return apply_rules(self._probes, program, self._rehearse(job, fidelity))
+
+        if not self._twin_works:
+            return self._trusted(look(Fidelity.FULL), None)
+        twin = look(Fidelity.TWIN)
+        doubted = self._doubted(twin)
+        if not doubted:
+            return twin
+        full = self._trusted(look(Fidelity.FULL), twin.evidence)
+        if doubted <= full.faults.keys() and not twin.evidence.crash:
+            self._confirmed |= doubted
+            return twin
+        if full.evidence.crash or full.evidence.finished or full.evidence.progress > twin.evidence.progress:
+            self._twin_works = crash.same_crash(full.evidence.crash, twin.evidence.crash)
+            return full
+        return self._unconfirmed(twin, doubted)
+
+    def _doubted(self, twin: Assessment) -> set[Key]:
+        stop = twin.evidence.crash
+        return {
+            key
+            for key, found in twin.faults.items()
+            if found.rule.needs_full_shape and key not in self._confirmed
+            if (stop.perturbed if stop and found.problem.explains_crash else twin.evidence.model_shape == "twin")
+        }
+
+    def _trusted(self, full: Assessment, twin: Evidence | None) -> Assessment:
+        doubted = {
+            key for key, each in full.faults.items() if each.problem.explains_crash and each.rule.needs_full_shape
+        }
+        if not doubted or crash.is_the_jobs_own(full.evidence, twin.crash if twin else None):
+            return full
+        return self._unconfirmed(full, doubted)
+
+    def _unconfirmed(self, assessment: Assessment, doubted: set[Key]) -> Assessment:
+        evidence = assessment.evidence
+        if any(assessment.faults[key].problem.explains_crash for key in doubted) and evidence.crash:
+            message = (
+                f"the job raised {evidence.crash.headline}, which the rehearsal's random weights, sample or "
+                "shortened loops may have caused"
+            )
+            evidence = replace(evidence, stop=replace(evidence.crash, kind="doubtful", message=message, error_type=""))
+        else:
+            spots = [f"{code} on the full-shape model" for code, _ in sorted(doubted)]
+            evidence = replace(evidence, blind_spots=[*evidence.blind_spots, *spots])
+        kept = [found for found in assessment.found if found.key not in doubted]
+        return Assessment(Case(assessment.case.program, evidence), kept)

@@ -1,0 +1,95 @@
+"""One check of one input, from the static pass to the files that `--fix` writes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from diagnose.engine.assess import Assessor, Found, apply_rules
+from diagnose.engine.findings import rehearsal_notes, to_finding
+from diagnose.engine.repair import Repair
+from diagnose.engine.selection import Selection, is_silenced
+from diagnose.evidence import Evidence, Site
+from diagnose.fixes.apply import NotWritten, write_job
+from diagnose.jobs.job import Job
+from diagnose.jobs.program import Program
+from diagnose.probe import Case, Coverage, Probe
+from diagnose.rehearsal.client import DEFAULT_TIMEOUT, Rehearser
+from diagnose.rehearsal.protocol import Fidelity
+from diagnose.result import Finding, ProbeResult, Result
+from diagnose.secrets import redact
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection = field(default_factory=Selection)
+    fix: bool = False
+    unsafe_fixes: bool = False
+    diff: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+    substitutes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checker:
+    probes: Sequence[Probe]
+    rehearser: Rehearser | None  # None for the static pass alone.
+    options: Options = field(default_factory=Options)
+    progress: Callable[[str], None] = lambda _: None
+    preview: Callable[[Sequence[Finding]], None] = lambda _: None
+
+    def check(self, job: Job) -> Result:
+        def wanted(found: Found, site: Site | None) -> bool:
+            return self.options.selection.includes(found.rule.code) and not is_silenced(job, site, found.rule.code)
+
+        program = Program(job)
+        repair = Repair(job, apply_rules(self.probes, program, Evidence()), None, wanted)
+        if self.rehearser:
+            self.preview([to_finding(job, tracked) for tracked in repair.tracked.values()])
+            self.progress(f"rehearsing {job.name}")
+            assessor = Assessor(self.probes, self._rehearse)
+            repair = Repair(job, assessor.assess(job), assessor, wanted, self.progress)
+        repair.run()
+        findings = [to_finding(job, tracked) for tracked in repair.tracked.values()]
+        findings.sort(key=lambda each: (each.severity == "note", each.file != job.name, each.cell or 0, each.line or 0))
+        result = Result(job.name, findings=findings, rehearsal=list(rehearsal_notes(repair.state.evidence)))
+        if self.options.fix or self.options.diff:
+            self._write(job, repair, result)
+        evidence = repair.state.evidence
+        if evidence.stop:
+            stack = [repair.patch.original_site(site) or site for site in evidence.stop.stack]
+            evidence = replace(evidence, stop=replace(evidence.stop, stack=stack))
+        patched = bool(repair.patch.edits) and any(finding.remains for finding in findings)
+        result.probes = [self._status(probe, Case(program, evidence), findings, patched) for probe in self.probes]
+        return result
+
+    def _rehearse(self, job: Job, fidelity: Fidelity) -> Evidence:
+        assert self.rehearser
+        if fidelity is Fidelity.FULL:
+            self.progress("rehearsing on the full-shape model")
+        return self.rehearser.rehearse(job, fidelity, self.options.timeout, self.options.substitutes)
+
+    def _write(self, job: Job, repair: Repair, result: Result) -> None:
+        patched, fixes = repair.to_write(self.options.unsafe_fixes)
+        result.diff = job.diff(patched)
+        if self.options.diff or not fixes:
+            return
+        try:
+            write_job(job, patched)
+        except NotWritten as error:
+            for fix in fixes:
+                fix.reason = f"not applied: {error}"
+        else:
+            for fix in fixes:
+                fix.applied = True
+
+    def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], patched: bool) -> ProbeResult:
+        if not any(self.options.selection.includes(rule.code) for rule in probe.rules):
+            coverage = Coverage("skipped", "not selected")
+        elif self.rehearser is None:
+            coverage = Coverage("passed", "source only") if probe.static else Coverage("skipped", "needs a rehearsal")
+        else:
+            coverage = probe.coverage(case)
+        details = [redact(detail) + (" (with the fixes)" if patched else "") for detail in coverage.details]
+        reason = coverage.reason and redact(coverage.reason)
+        if any(finding.remains and finding.probe == probe.name for finding in findings):
+            return ProbeResult(probe.name, "failed", reason if coverage.status == "inconclusive" else None, details)
+        return ProbeResult(probe.name, coverage.status, reason, details)

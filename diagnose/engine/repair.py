@@ -1,0 +1,141 @@
+"""Searches for a verified fix of each finding, going on from the patched copy so that hidden faults show too."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from diagnose.engine.assess import Assessment, Assessor, Found, Key
+from diagnose.engine.verify import Verdict, judge
+from diagnose.errors import UsageError
+from diagnose.evidence import Site
+from diagnose.fixes.patch import Patch
+from diagnose.jobs.job import Job
+from diagnose.jobs.source import Edit
+from diagnose.probe import Candidate
+from diagnose.result import Fix
+
+_MAX_CANDIDATES = 6
+
+
+@dataclass
+class Tracked:
+    """A finding, placed in the user's own files."""
+
+    found: Found
+    site: Site | None
+    behind_fix: bool
+    fix: Fix | None = None
+    edits: list[Edit] = field(default_factory=list)
+    attempted: bool = False
+
+
+class Repair:
+    def __init__(
+        self,
+        job: Job,
+        first: Assessment,
+        assessor: Assessor | None,
+        wanted: Callable[[Found, Site | None], bool],
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """Without an assessor nothing is rehearsed, and fixes stay unverified."""
+        self.patch = Patch(job)
+        self.state = first
+        self.tracked: dict[Key, Tracked] = {}
+        self._assessor = assessor
+        self._wanted = wanted
+        self._progress = progress
+        self._verified: list[Tracked] = []
+        self._track()
+
+    def _track(self) -> None:
+        for found in self.state.found:
+            site = self.patch.original_site(found.problem.site)
+            if found.key not in self.tracked and self._wanted(found, site):
+                self.tracked[found.key] = Tracked(found, site, behind_fix=bool(self.patch.edits))
+
+    def run(self) -> None:
+        while True:
+            waiting = [
+                found
+                for key, found in self.state.faults.items()
+                if key in self.tracked and not self.tracked[key].attempted
+            ]
+            if not waiting:
+                return
+            self._attempt(min(waiting, key=lambda found: not found.problem.explains_crash))
+
+    def _usable(self, found: Found) -> Iterator[tuple[Candidate, list[Edit]]]:
+        """Candidates that fit the earlier fixes and still parse, with their edits in the user's coordinates."""
+        for candidate in found.problem.candidates:
+            if edits := self.patch.rebase(candidate.edits):
+                try:
+                    for source in self.patch.plus(edits).job().sources.values():
+                        source.tree  # noqa: B018
+                except (UsageError, ValueError):
+                    continue
+                yield candidate, edits
+
+    def _attempt(self, found: Found) -> None:
+        tracked, before = self.tracked[found.key], self.state
+        tracked.attempted = True
+        too_slow = before.evidence.stop is not None and before.evidence.stop.kind in ("timeout", "memory")
+        outcomes: list[tuple[Candidate, list[Edit], Verdict, Assessment | None]] = []
+        for candidate, edits in list(self._usable(found))[:_MAX_CANDIDATES]:
+            if self._assessor is None or too_slow:
+                reason = "the rehearsal does not finish" if too_slow else "nothing was rehearsed"
+                outcomes.append((candidate, edits, Verdict("unverified", reason), None))
+                break
+            self._progress(f"verifying a fix for {found.rule.code}")
+            result = self._assessor.assess(self.patch.plus(edits).job())
+            outcomes.append((candidate, edits, judge(found, before, result), result))
+            if outcomes[-1][2].status == "verified" and result.faults.keys() <= before.faults.keys():
+                break
+        if not outcomes:
+            return
+        rank = {"verified": 0, "unverified": 1, "failed": 2}
+        candidate, tracked.edits, verdict, after = min(
+            outcomes,
+            key=lambda each: (rank[each[2].status], _trouble(each[3] if each[2].status == "verified" else None)),
+        )
+        original = self.patch.original
+        diff = original.diff(original.edited(tracked.edits))
+        tracked.fix = Fix(candidate.summary, candidate.safe, diff, verdict.status, reason=verdict.reason)
+        if after and verdict.status == "verified":
+            tracked.fix.before = found.rule.effect(before.case).figures
+            tracked.fix.after = found.rule.effect(after.case).figures
+            self._accept(tracked, after)
+
+    def _accept(self, tracked: Tracked, after: Assessment) -> None:
+        for key in self.state.faults.keys() - after.faults.keys():
+            cured = self.tracked.get(key)
+            if cured and cured is not tracked and cured.found.rule.effect(after.case).seen:
+                cured.fix, cured.attempted = tracked.fix, True
+        self._verified.append(tracked)
+        self.patch, self.state = self.patch.plus(tracked.edits), after
+        self._track()
+
+    def to_write(self, unsafe: bool) -> tuple[Job, list[Fix]]:
+        """The job with the verified fixes that may be written. That exact set of edits has been rehearsed."""
+        chosen = [each for each in self._verified if each.fix and (unsafe or each.fix.safe)]
+        while True:
+            job = self.patch.original.edited([edit for each in chosen for edit in each.edits])
+            if chosen == self._verified[: len(chosen)] or self._assessor is None:
+                return job, [each.fix for each in chosen if each.fix]
+            self._progress("verifying the safe fixes on their own")
+            alone = self._assessor.assess(job)
+            sound = alone.faults.keys() <= self.tracked.keys()
+            proved = [
+                each
+                for each in chosen
+                if sound and each.found.key not in alone.faults and each.found.rule.effect(alone.case).seen
+            ]
+            if len(proved) == len(chosen):
+                return job, [each.fix for each in chosen if each.fix]
+            for each in chosen:
+                if each.fix and each not in proved:
+                    each.fix.reason = "it was verified only together with an unsafe fix"
+            chosen = proved
+
+
+def _trouble(after: Assessment | None) -> tuple[bool, int]:
+    return (not after.evidence.finished, len(after.faults)) if after else (True, 0)

@@ -1,0 +1,97 @@
+"""Finds where a rehearsed Trainer was set up in the source, and edits that."""
+
+import ast
+
+from diagnose.evidence import Site, TrainerSetup
+from diagnose.fixes.editor import Editor, together
+from diagnose.jobs.program import Program, last_name
+from diagnose.jobs.source import Edit
+
+_POSITIONS = {"model": 0, "args": 1, "data_collator": 2, "train_dataset": 3, "eval_dataset": 4, "processing_class": 5}
+
+
+class TrainerCode:
+    def __init__(self, program: Program, setup: TrainerSetup) -> None:
+        self.program = program
+        self.editor = Editor(program)
+        self.setup = setup
+        self.call = program.construction(setup.built)
+        self.arguments_call = program.construction(setup.arguments_built) or self._converted_arguments()
+
+    def _converted_arguments(self) -> ast.Call | None:
+        """TRL rebuilds plain TrainingArguments as its own config class."""
+        given = self.given("args")
+        call = self.program.resolve(given) if given else None
+        return call if isinstance(call, ast.Call) and self.program.callee(call).endswith("TrainingArguments") else None
+
+    def given(self, name: str) -> ast.expr | None:
+        """The expression passed to the Trainer under this name."""
+        return self.program.argument(self.call, name, _POSITIONS.get(name))
+
+    def given_site(self, name: str) -> Site | None:
+        node = self.given(name)
+        return self.program.site(node) if node else self.setup.built.site
+
+    def setting(self, name: str) -> ast.expr | None:
+        """The expression that sets a training argument."""
+        if self.arguments_call:
+            return self.program.argument(self.arguments_call, name)
+        return self.program.option_default(name)
+
+    def setting_site(self, *names: str) -> Site | None:
+        node = next(filter(None, map(self.setting, names)), None)
+        return self.program.site(node) if node else self.setup.arguments_built.site or self.setup.built.site
+
+    def set(self, **values: object) -> list[Edit]:
+        """Change training arguments. One that the command line sets is not ours to override."""
+        if any(map(self.program.on_command_line, values)):
+            return []
+        return together(*(self._set(name, value) for name, value in values.items()))
+
+    def _set(self, name: str, value: object) -> list[Edit]:
+        if self.arguments_call:
+            return self.editor.set_keyword(self.arguments_call, name, value)
+        if default := self.setting(name):
+            return self.editor.replace(default, self.editor.literal(value, default))
+        holder = self.given("args")
+        if not isinstance(holder, ast.Name | ast.Attribute):
+            return []
+        assignment = f"{self.program.text(holder)}.{name} = {self.editor.literal(value, holder)}"
+        return self.editor.insert_before(holder, assignment)
+
+    def transform_data(self, method_call: str) -> list[list[Edit]]:
+        """Ways to apply a `datasets` method to the data: once for all splits, or to each as it is passed."""
+        given = [node for node in map(self.given, ("train_dataset", "eval_dataset")) if node]
+        ways = [together(*(self.editor.append(node, method_call) for node in given))]
+        roots = {self.program.definition(node.value if isinstance(node, ast.Subscript) else node) for node in given}
+        if len(roots) == 1 and (root := roots.pop()) and self.program.assigned_value(root):
+            name = last_name(root)
+            ways.insert(0, self.editor.insert_after(root, f"{name} = {name}{method_call}"))
+        return ways
+
+    def use_collator(self, name: str, arguments: str | None) -> list[Edit]:
+        """Switch to a collator from transformers. Without arguments it is a function."""
+        if self.call is None:
+            return []
+        given = self.given("data_collator")
+        target = self.program.resolve(given) if given else None
+        target = target if isinstance(target, ast.Call) else given
+        spelling, imports = self.editor.imported("transformers", name, target or self.call)
+        text = spelling if arguments is None else f"{spelling}({arguments})"
+        edits = (
+            self.editor.replace(target, text) if target else self.editor.add_keyword(self.call, "data_collator", text)
+        )
+        return imports + edits
+
+
+def tokenizer_name(program: Program, near: ast.AST | None) -> str | None:
+    """A variable that holds the tokenizer at this point."""
+    if near is None:
+        return None
+    names = [
+        last_name(node.targets[0])
+        for node in program.nodes(ast.Assign)
+        if isinstance(node.value, ast.Call) and "tokenizer" in program.text(node.value.func).lower()
+        if last_name(node.value) == "from_pretrained" or last_name(node.value).endswith(("Tokenizer", "Fast"))
+    ]
+    return next((name for name in (*names, "tokenizer", "tok") if program.bindings(name, near)), None)

@@ -1,0 +1,124 @@
+"""A job: a script or notebook, the user's own modules that it imports, and its arguments."""
+
+import ast
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from diagnose.errors import UsageError
+from diagnose.evidence import Site
+from diagnose.jobs.notebook import Notebook
+from diagnose.jobs.source import Edit, Source
+
+_MAX_BYTES = 256 * 2**20
+_CONFIG_SUFFIXES = {".json", ".yaml", ".yml", ".toml"}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # As the user typed it.
+    entry: Source
+    modules: Mapping[str, Source] = field(default_factory=dict)  # By import name.
+    arguments: Sequence[str] = ()
+    cwd: Path = field(default_factory=Path.cwd)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {str(source.path): source for source in (self.entry, *self.modules.values())}
+
+    def edited(self, edits: Sequence[Edit]) -> "Job":
+        def edit(source: Source) -> Source:
+            own = [edit for edit in edits if edit.file == str(source.path)]
+            return source.edited(own) if own else source
+
+        return replace(self, entry=edit(self.entry), modules={name: edit(m) for name, m in self.modules.items()})
+
+    def display_name(self, file: str) -> str:
+        if file == str(self.entry.path):
+            return self.name
+        return os.path.relpath(file, self.cwd) if Path(file).is_relative_to(self.cwd) else file
+
+    def position(self, site: Site) -> tuple[int | None, int]:
+        """The cell and line as the user's editor shows them."""
+        source = self.sources.get(site.file)
+        return source.position(site.line) if source else (None, site.line)
+
+    def describe(self, site: Site) -> str:
+        cell, line = self.position(site)
+        name = self.display_name(site.file)
+        return f"{name}, cell {cell}, line {line}" if cell else f"{name}:{line}"
+
+    def diff(self, edited: "Job") -> str:
+        return "".join(
+            source.diff(edited.sources[file], self.display_name(file)) for file, source in self.sources.items()
+        )
+
+
+def load_job(name: str, arguments: Sequence[str] = (), cwd: Path | None = None) -> Job:
+    cwd = (cwd or Path.cwd()).resolve()
+    entry = _read(Path(os.path.realpath(cwd / name)), name)
+    if not entry.tree.body:
+        raise UsageError(f"{name} holds no code. Give the script or notebook that trains.")
+    return Job(name, entry, _own_modules(entry), tuple(arguments), cwd)
+
+
+def _read(path: Path, name: str) -> Source:
+    try:
+        if not path.is_file():
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            hint = " A script's own arguments go after `--`." if not path.suffix and not path.exists() else ""
+            raise UsageError(f"{name} {problem}. Give the path of a .py or .ipynb file.{hint}")
+        if path.suffix.lower() in _CONFIG_SUFFIXES:
+            raise UsageError(
+                f"{name} is a config file. Check the script that reads it: diagnose check SCRIPT -- {name}"
+            )
+        if path.stat().st_size > _MAX_BYTES:
+            raise UsageError(f"{name} is over {_MAX_BYTES >> 20} MiB. Give a script, or clear the notebook's outputs.")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{name} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    if not raw.strip():
+        raise UsageError(f"{name} is empty. Give the script or notebook that trains.")
+    return (Notebook if path.suffix.lower() == ".ipynb" else Source)(path, raw)
+
+
+def absolute_module(node: ast.ImportFrom, importer: str, is_package: bool) -> str:
+    """The module that `from ... import` names, as seen from the module `importer`."""
+    if not node.level:
+        return node.module or ""
+    parts = importer.split(".")
+    return ".".join([*parts[: len(parts) - node.level + is_package], *filter(None, [node.module])])
+
+
+def imported_modules(source: Source, name: str = "") -> Iterator[str]:
+    """Every dotted name that the source's imports may load as a module."""
+    for node in ast.walk(source.tree):
+        if isinstance(node, ast.Import):
+            targets = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = absolute_module(node, name, source.path.name == "__init__.py")
+            targets = [f"{base}.{alias.name}".lstrip(".") for alias in node.names]
+        else:
+            continue
+        for target in targets:
+            parts = target.split(".")
+            yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+def _own_modules(entry: Source) -> dict[str, Source]:
+    modules: dict[str, Source] = {}
+    pending = list(imported_modules(entry))
+    while pending:
+        name = pending.pop()
+        stem = entry.path.parent.joinpath(*name.split("."))
+        path = next((p for p in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")) if p.is_file()), None)
+        if path is None or name in modules or path == entry.path:
+            continue
+        # A broken module may never be imported. If it is, the rehearsal says so.
+        with suppress(UsageError, OSError):
+            source = Source(path, path.read_bytes())
+            pending += imported_modules(source, name)
+            modules[name] = source
+    return modules

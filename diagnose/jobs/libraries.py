@@ -1,0 +1,120 @@
+"""Reads signatures from the source of the installed libraries, since importing them takes seconds."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from diagnose.jobs.job import absolute_module
+from diagnose.jobs.magics import parse
+from diagnose.jobs.program import last_name
+
+LIBRARIES = ("transformers", "trl", "peft", "datasets", "accelerate")
+
+_MAX_HOPS = 8
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The keywords that a class accepts. A class that takes any keyword has no Signature."""
+
+    name: str
+    library: str
+    parameters: frozenset[str]
+    lineage: tuple[str, ...]  # Its own name, then those of its bases.
+
+
+@dataclass(frozen=True)
+class _Module:
+    name: str
+    is_package: bool
+    statements: tuple[ast.stmt, ...]
+
+
+def installed(library: str) -> str:
+    try:
+        return f"{library} {metadata.version(library)}"
+    except metadata.PackageNotFoundError:
+        return library
+
+
+def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in body:
+        if isinstance(statement, ast.If | ast.Try):
+            yield from _top_level(statement.body + statement.orelse)
+        else:
+            yield statement
+
+
+@cache
+def _module(name: str) -> _Module | None:
+    library, *parts = name.split(".")
+    spec = PathFinder.find_spec(library) if library in LIBRARIES else None
+    if spec is None or spec.origin is None:
+        return None
+    stem = Path(spec.origin).parent.joinpath(*parts)
+    for path in (stem / "__init__.py", stem.with_suffix(".py")):
+        if path.is_file():
+            tree = parse(path.read_text(encoding="utf-8"))
+            return _Module(name, path.name == "__init__.py", tuple(_top_level(tree.body)))
+    return None
+
+
+def _lookup(qualified: str, hops: int = 0) -> tuple[_Module, ast.stmt] | None:
+    module_name, _, name = qualified.rpartition(".")
+    module = _module(module_name)
+    if module is None or hops > _MAX_HOPS:
+        return None
+    for statement in module.statements:
+        if isinstance(statement, ast.ClassDef | ast.FunctionDef) and statement.name == name:
+            return module, statement
+        if isinstance(statement, ast.ImportFrom):
+            for alias in statement.names:
+                if (alias.asname or alias.name) == name:
+                    origin = absolute_module(statement, module.name, module.is_package)
+                    return _lookup(f"{origin}.{alias.name}", hops + 1) or (module, statement)
+    return None
+
+
+def is_missing(qualified: str) -> bool:
+    """Whether the module is installed and does not name this. Star imports are not followed."""
+    return _module(qualified.rpartition(".")[0]) is not None and _lookup(qualified) is None
+
+
+def own_parameters(node: ast.ClassDef) -> tuple[set[str], bool] | None:
+    """The keywords that a class adds, and whether it inherits more. None if it may take any keyword."""
+    for statement in node.body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == "__new__":
+            return None
+        if isinstance(statement, ast.FunctionDef) and statement.name == "__init__":
+            arguments = statement.args
+            if arguments.kwarg:
+                return None
+            names = {argument.arg for argument in arguments.args[1:] + arguments.kwonlyargs}
+            # A decorator such as `deprecate_kwarg("old")` keeps an old name working.
+            for decorator in statement.decorator_list:
+                names |= {str(each.value) for each in ast.walk(decorator) if isinstance(each, ast.Constant)}
+            return names, False
+    if any(last_name(decorator) not in ("dataclass", "add_start_docstrings") for decorator in node.decorator_list):
+        return None
+    return {last_name(each.target) for each in node.body if isinstance(each, ast.AnnAssign)}, True
+
+
+@cache
+def signature(qualified: str) -> Signature | None:
+    found = _lookup(qualified)
+    if found is None or not isinstance(node := found[1], ast.ClassDef) or (own := own_parameters(node)) is None:
+        return None
+    parameters, inherits = own
+    lineage = [node.name]
+    for base in node.bases:
+        inherited = signature(f"{found[0].name}.{base.id}") if isinstance(base, ast.Name) else None
+        if inherited is None and inherits:
+            return None
+        if inherited:
+            lineage += inherited.lineage
+            parameters |= inherited.parameters if inherits else set()
+    return Signature(node.name, qualified.partition(".")[0], frozenset(parameters), tuple(lineage))

@@ -1,0 +1,64 @@
+"""Turns IPython's magics and shell escapes into plain Python, line for line."""
+
+import ast
+import re
+import warnings
+
+HOOK = "__diagnose__"  # A builtin while a rehearsal runs.
+
+_PYTHON_CELLS = {"time", "timeit", "capture", "prun", "memit"}
+_LINE_MAGIC = re.compile(r"(?P<indent>[ \t]*)(?P<target>[\w, ]+=\s*)?(?P<magic>[%!].*)")
+_HELP = re.compile(r"[ \t]*(\?+[\w.]+|[\w.]+\?+)\s*$")
+_BARE_MAGIC = re.compile(r"[ \t]*(pip|conda|cd|ls|mkdir|rm|cat|env)\s")
+
+
+def parse(code: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(code)
+
+
+def mask_cell(lines: list[str]) -> list[str]:
+    """Mask one notebook cell, which may start with a cell magic."""
+    first = next((n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")), None)
+    if first is None or not lines[first].startswith("%%"):
+        return mask_magics(lines)
+    header, body = lines[first][2:].strip(), lines[first + 1 :]
+    if header.partition(" ")[0] in _PYTHON_CELLS:
+        return [*lines[:first], "\n", *mask_magics(body)]
+    return [*lines[:first], f"{HOOK}.cell_magic({header!r}, {''.join(body)!r})\n", *["\n"] * len(body)]
+
+
+def mask_magics(lines: list[str]) -> list[str]:
+    """Mask only the lines that Python rejects, since `% x` may also continue an expression or a string."""
+    lines = list(lines)
+    while True:
+        try:
+            parse("".join(lines))
+        except SyntaxError as error:
+            index = min(error.lineno or 1, len(lines)) - 1
+            if not _mask_line(lines, index):
+                return lines
+        else:
+            return lines
+
+
+def _mask_line(lines: list[str], index: int) -> bool:
+    line = lines[index].rstrip("\r\n")
+    indent = line[: len(line) - len(line.lstrip())]
+    if line.lstrip().startswith("%time "):
+        lines[index] = lines[index].replace("%time ", "if 1: ", 1)  # Of equal length, so columns stay.
+        return True
+    if _HELP.match(line):
+        lines[index] = f"{indent}pass\n"
+        return True
+    found = _LINE_MAGIC.match(line)
+    if not found and not _BARE_MAGIC.match(line):
+        return False
+    target, magic = (found["target"] or "", found["magic"]) if found else ("", "%" + line.strip())
+    last = index
+    while lines[last].rstrip().endswith("\\") and last + 1 < len(lines):
+        last += 1
+    call = f"{indent}{target}{HOOK}.magic({magic!r}, {bool(target)})\n"
+    lines[index : last + 1] = [call, *["\n"] * (last - index)]
+    return True

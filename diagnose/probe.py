@@ -1,0 +1,81 @@
+"""The interface between the engine and its probes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from diagnose.evidence import Evidence, Site
+from diagnose.jobs.program import Program
+from diagnose.jobs.source import Edit
+from diagnose.result import Severity, Status
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that a rule may look at. In the static pass the evidence is empty."""
+
+    program: Program
+    evidence: Evidence
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A possible fix. It is `safe` if it leaves what the model learns as it is."""
+
+    summary: str
+    edits: Sequence[Edit]
+    safe: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a rule found. Candidates are tried in order, and those without edits are dropped."""
+
+    message: str
+    site: Site | None
+    advice: str
+    severity: Severity = "error"
+    subject: str = ""  # Tells apart several problems of one rule, and stays the same when lines move.
+    evidence: dict[str, Any] = field(default_factory=dict)
+    candidates: Sequence[Candidate] = ()
+    explains_crash: bool = False
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Whether a rehearsal shows what a fix is meant to achieve, with the figures to show for it."""
+
+    seen: bool
+    figures: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str
+    explanation: str  # Markdown. Its first line is the summary.
+    check: Callable[[Case], Iterable[Problem]]
+    effect: Callable[[Case], Effect]
+    needs_full_shape: bool = False  # A twin could have caused it.
+    hides: tuple[str, ...] = ()  # Prefixes of the codes that cannot show while this fault is there.
+
+    @property
+    def summary(self) -> str:
+        return self.explanation.strip().splitlines()[0]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """A probe's status if it has no finding."""
+
+    status: Status
+    reason: str | None = None
+    details: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    rules: Sequence[Rule]
+    coverage: Callable[[Case], Coverage]
+    example: Callable[[], str]  # A script that runs offline and exits non-zero because of one such fault.
+    static: bool = False  # It can reach a verdict from the source alone.

@@ -1,0 +1,41 @@
+"""Finds probes and reporters through entry points, the built-in ones included."""
+
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from typing import Protocol
+
+from diagnose.errors import UsageError
+from diagnose.probe import Probe
+from diagnose.result import Finding, Result
+
+_PROBE_ORDER = ("setup", "labels", "eval")
+
+
+class Reporter(Protocol):
+    def progress(self, message: str) -> None:
+        """Say what the check is doing now."""
+
+    def preview(self, findings: Sequence[Finding]) -> None:
+        """Show what the static pass found, while the rehearsal is still starting."""
+
+    def report(self, result: Result) -> None:
+        """Show the outcome for one input."""
+
+    def close(self) -> None:
+        """Give the terminal back."""
+
+
+def load_probes() -> list[Probe]:
+    probes: dict[str, Probe] = {entry.name: entry.load() for entry in entry_points(group="diagnose.probes")}
+    if not probes:
+        raise UsageError("No probes are registered. Install the package with pip instead of running it from a folder.")
+    names = [name for name in _PROBE_ORDER if name in probes] + sorted(probes.keys() - set(_PROBE_ORDER))
+    return [probes[name] for name in names]
+
+
+def load_reporter(name: str) -> Reporter:
+    entries = entry_points(group="diagnose.reporters")
+    if name not in entries.names:
+        raise UsageError(f"Unknown format {name!r}. Choose one of: {', '.join(sorted(entries.names))}.")
+    reporter: Reporter = entries[name].load()()
+    return reporter

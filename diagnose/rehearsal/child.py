@@ -1,0 +1,110 @@
+"""One rehearsal, from inside its own process: guard first, then stand-ins and observers, then the job."""
+
+import faulthandler
+import importlib
+import os
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from diagnose.evidence import Evidence, Stop
+from diagnose.rehearsal import guard, script, stops
+from diagnose.rehearsal.guard.shadow import Shadow
+from diagnose.rehearsal.protocol import REPLY, REQUEST, Reply, Request
+from diagnose.rehearsal.stage import Stage
+
+REQUEST_FILE = "request.json"
+REPLY_FILE = "reply.json"
+OUTPUT_FILE = "output.log"
+FAULT_FILE = "fault.log"
+SHADOW_FOLDER = "fs"
+
+# Each module has an `install(stage)`, run when its library is imported. Order matters: later wraps earlier.
+_ADAPTERS = (
+    ("torch", "observers.steps"),
+    ("torch", "standins.devices"),
+    ("torch", "standins.loaders"),
+    ("transformers", "standins.models"),
+    ("transformers", "standins.pretrained"),
+    ("transformers", "standins.generation"),
+    ("transformers", "standins.arguments"),
+    ("transformers", "observers.trainer"),
+    ("peft", "standins.adapters"),
+    ("datasets", "standins.sampling"),
+    ("datasets", "standins.loading"),
+)
+_LATE_ADAPTERS = (("evaluate", "standins.metrics"),)
+
+
+def run(request: Request, folder: Path, kernel_guard: bool) -> NoReturn:
+    try:
+        _redirect_streams(folder)
+        _rehearse(request, folder, kernel_guard)
+    except BaseException:
+        with suppress(Exception):
+            (folder / REPLY_FILE).write_bytes(REPLY.dump_json(Reply(Evidence(), traceback.format_exc())))
+    finally:
+        with suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(0)  # Neither the job's exit handlers nor its threads get to run on.
+
+
+def _redirect_streams(folder: Path) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    output = os.open(folder / OUTPUT_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    sys.stdout = open(1, "w", buffering=1, errors="replace", closefd=False)  # noqa: SIM115
+    faulthandler.enable(os.open(folder / FAULT_FILE, os.O_WRONLY | os.O_CREAT), all_threads=False)
+
+
+def _rehearse(request: Request, folder: Path, kernel_guard: bool) -> None:
+    def adapt(module: str) -> None:
+        importlib.import_module(f"{__package__}.{module}").install(stage)
+
+    stage = Stage(request, Shadow(folder / SHADOW_FOLDER, scratch=folder.parent), folder / REPLY_FILE)
+    available = {library: _imports(library) for library, _ in _ADAPTERS}
+    try:
+        guard.install(stage, folder, kernel_guard)
+    except OSError as error:
+        stage.evidence.stop = Stop("refused", f"the guard could not be set up ({error}), so nothing was run")
+        stage.save()
+        return
+    for library, module in _ADAPTERS:
+        if available[library]:
+            adapt(module)
+    for library, module in _LATE_ADAPTERS:
+        stage.patches.when_imported(library, lambda _, module=module: adapt(module))  # type: ignore[misc]
+    stage.patches.rebind()
+
+    def report_position(_: int, frame: FrameType | None) -> None:
+        if os.getpid() == stage.pid:
+            stage.evidence.stop = Stop("signal", "the job was terminated", stack=stage.stack(frame))
+            stage.save()
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, report_position)
+    stage.save()
+    try:
+        script.execute(stage)
+    except BaseException as error:
+        stage.evidence.stop = stops.describe(stage, error)
+    if os.getpid() == stage.pid:  # Not a process that the job forked.
+        stage.finish()
+
+
+def _imports(library: str) -> bool:
+    try:
+        importlib.import_module(library)
+    except Exception:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    run(REQUEST.validate_json(Path(sys.argv[1], REQUEST_FILE).read_bytes()), Path(sys.argv[1]), sys.argv[2] == "1")

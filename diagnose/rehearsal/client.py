@@ -1,0 +1,89 @@
+"""The command's side of a rehearsal. It imports nothing heavy."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from diagnose.errors import InternalError, UsageError
+from diagnose.evidence import Evidence
+from diagnose.jobs.job import Job, imported_modules
+from diagnose.rehearsal.protocol import REPLY, REQUEST, Fidelity, Request
+
+DEFAULT_TIMEOUT = 120.0
+
+
+class Rehearser:
+    """Owns one server, which pays for the heavy imports once and starts on them at once."""
+
+    def __init__(self, *, fork: bool = sys.platform == "linux", kernel_guard: bool = True) -> None:
+        try:
+            self._scratch = Path(tempfile.mkdtemp(prefix="diagnose-")).resolve()
+            with open(self._scratch / "server.log", "wb") as log:
+                options = [*(["--fork"] if fork else []), *(["--kernel-guard"] if kernel_guard else [])]
+                self._server = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "diagnose.rehearsal.server", str(self._scratch), *options],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,  # Ctrl-C reaches us alone, and we shut it down in order.
+                )
+        except OSError as error:
+            raise UsageError(f"No scratch folder could be made: {error}. Point TMPDIR at one with room.") from None
+
+    def rehearse(
+        self,
+        job: Job,
+        fidelity: Fidelity = Fidelity.TWIN,
+        timeout: float = DEFAULT_TIMEOUT,
+        substitutes: Mapping[str, str] | None = None,
+    ) -> Evidence:
+        request = Request(
+            entry=str(job.entry.path),
+            code={file: source.code for file, source in job.sources.items()},
+            interactive=job.entry.interactive,
+            arguments=list(job.arguments),
+            cwd=str(job.cwd),
+            imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
+            fidelity=fidelity,
+            timeout=timeout,
+            substitutes=dict(substitutes or {}),
+        )
+        assert self._server.stdin and self._server.stdout
+        with suppress(BrokenPipeError):
+            self._server.stdin.write(REQUEST.dump_json(request) + b"\n")
+            self._server.stdin.flush()
+        line = self._server.stdout.readline()
+        if not line:
+            log = self._scratch / "server.log"
+            detail = log.read_text(errors="replace")[-2000:] if log.exists() else ""
+            raise InternalError(f"The rehearsal server ended unexpectedly.\n{detail}")
+        reply = REPLY.validate_json(line)
+        if reply.internal_error:
+            raise InternalError(reply.internal_error)
+        return reply.evidence
+
+    def close(self) -> None:
+        """The server ends its child and itself when its input closes, which also happens if we are killed."""
+        assert self._server.stdin and self._server.stdout
+        with suppress(BrokenPipeError):
+            self._server.stdin.close()
+        try:
+            self._server.wait(timeout=10)
+        except subprocess.TimeoutExpired:
+            self._server.kill()
+            self._server.wait()
+        self._server.stdout.close()
+        if os.path.isdir(self._scratch):
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,71 @@
+"""Points every library cache into the scratch folder, while what the user already downloaded stays readable."""
+
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+_CACHE_VARIABLES = (
+    "HF_ASSETS_CACHE",
+    "HF_DATASETS_CACHE",
+    "HF_EVALUATE_CACHE",
+    "HF_METRICS_CACHE",
+    "HF_MODULES_CACHE",
+    "HF_XET_CACHE",
+    "MPLCONFIGDIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "TMPDIR",
+)
+_SETTINGS = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_XET": "1",  # Its native client would go past the network guard.
+    "HF_HUB_ENABLE_HF_TRANSFER": "0",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "MPLBACKEND": "agg",
+    "TORCH_COMPILE_DISABLE": "1",
+}
+
+
+def _users_hub_cache() -> Path:
+    """As huggingface_hub works it out. Importing it would fix its paths before ours are set."""
+    environment = os.environ
+    home = environment.get("HF_HOME") or os.path.join(environment.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    cache = environment.get("HF_HUB_CACHE") or environment.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
+    return Path(os.path.expandvars(cache)).expanduser().absolute()
+
+
+def use_private_caches(scratch: Path) -> None:
+    """Call before any of the libraries is imported."""
+    theirs, ours = _users_hub_cache(), scratch / "hub"
+    ours.mkdir()
+    for repository in theirs.glob("models--*"):
+        with suppress(OSError):
+            shutil.copytree(repository, ours / repository.name, copy_function=_link_or_copy)
+    for variable in _CACHE_VARIABLES:
+        (scratch / variable.lower()).mkdir()
+        os.environ[variable] = str(scratch / variable.lower())
+    os.environ.update(_SETTINGS, HF_HUB_CACHE=str(ours))
+    os.environ.pop("TRANSFORMERS_CACHE", None)
+    tempfile.tempdir = None
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    if f"{os.sep}refs{os.sep}" in source:  # Rewritten at every look-up.
+        shutil.copyfile(source, destination)
+    else:
+        os.symlink(os.path.realpath(source), destination)
+
+
+def use_fresh_data_cache(folder: Path) -> None:
+    """Rows that one rehearsal sampled must not serve the next."""
+    (folder / "tmp").mkdir()
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder / "tmp")
+    if datasets := sys.modules.get("datasets"):
+        datasets.config.HF_DATASETS_CACHE = folder / "datasets"
+        datasets.disable_caching()

@@ -1,0 +1,77 @@
+"""No other program runs, no other process is signalled, and nobody is prompted."""
+
+import builtins
+import getpass
+import multiprocessing.util
+import os
+import shlex
+import subprocess
+import sys
+import webbrowser
+from typing import Any
+
+import psutil
+
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.stops import Refused, WaitsForInput
+
+_DO_NOTHING = [sys.executable, "-IS", "-c", ""]
+
+
+def _program(command: Any) -> str:
+    """Only the program's name, since its arguments may hold a secret."""
+    words = os.fsdecode(command).split() if isinstance(command, str | bytes | os.PathLike) else list(command)
+    names = (os.path.basename(os.fsdecode(word)) for word in words if "=" not in os.fsdecode(word))
+    return shlex.quote(next(names, ""))
+
+
+def install(stage: Stage) -> None:
+    wrap = stage.patches.wrap
+
+    def called_by_user() -> bool:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals["__name__"] in ("subprocess", "os", "diagnose.rehearsal.patches"):
+            frame = frame.f_back
+        return stage.user_file(frame.f_code.co_filename) is not None
+
+    @wrap(os, "system")
+    def system(_: Any, command: Any) -> int:
+        stage.withhold(f"the command {_program(command)}")
+        return 0
+
+    @wrap(subprocess.Popen, "__init__")
+    def popen(original: Any, self: Any, args: Any, *positional: Any, **kwargs: Any) -> None:
+        if called_by_user():
+            stage.withhold(f"the command {_program(args)}")
+            stage.evidence.faked_output |= kwargs.get("stdout") == subprocess.PIPE
+        kept = ("stdin", "stdout", "stderr", "text", "encoding", "errors", "universal_newlines")
+        original(self, _DO_NOTHING, **{name: kwargs[name] for name in kept if name in kwargs})
+
+    @wrap(multiprocessing.util, "spawnv_passfds")
+    def spawn(original: Any, path: Any, args: Any, descriptors: Any) -> Any:
+        if "resource_tracker" not in os.fsdecode(args[-1]):
+            raise Refused("the job spawns a new Python process, which the guard cannot follow")
+        return original(path, args, descriptors)
+
+    @wrap(builtins, "input", "breakpoint")
+    @wrap(getpass, "getpass")
+    def prompt(*_: Any, **__: Any) -> None:
+        raise WaitsForInput
+
+    for name in ("setsid", "setpgid", "setpgrp"):  # Forked workers stay in the group that is killed at the end.
+        stage.patches.answer(os, name)
+    stage.patches.answer(webbrowser, "open", False)
+    if sys.platform != "win32":
+        multiprocessing.set_start_method("fork", force=True)
+        wrap(multiprocessing, "set_start_method")(lambda *_, **__: None)
+    sys.addaudithook(_refuse_the_rest)
+
+
+def _refuse_the_rest(event: str, args: tuple[Any, ...]) -> None:
+    if event in ("os.exec", "os.spawn", "os.posix_spawn", "os.system", "os.startfile"):
+        if args[1:2] != (_DO_NOTHING,):
+            raise Refused("the job starts another program in a way that the guard cannot replace")
+    elif event in ("os.kill", "os.killpg") and args[1] != 0:
+        family = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+        if args[0] not in family:
+            raise Refused("the job signals a process that it did not start")

@@ -1,0 +1,207 @@
+"""Sends Python's file operations into the shadow.
+
+Wrappers redirect absolute paths. The audit hook, which nothing in Python gets past, does the copy-on-write and
+refuses whatever would still land on a real file.
+"""
+
+import builtins
+import io
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from diagnose.rehearsal.guard.shadow import Shadow
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.stops import Refused
+
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_READERS = ("stat", "listdir", "access", "readlink", "listxattr", "getxattr")
+_WRITERS = (
+    *("mkdir", "rmdir", "remove", "unlink", "chdir", "mkfifo"),
+    *("chmod", "chown", "lchown", "utime", "truncate", "setxattr", "removexattr"),
+)
+# Audit event: for each path that it changes, the positions of the path and of its folder descriptor.
+_ENTRY_EVENTS = {
+    "os.mkdir": ((0, 2),),
+    "os.remove": ((0, 1),),
+    "os.rename": ((0, 2), (1, 3)),
+    "os.symlink": ((1, 2),),
+    "os.link": ((1, 3),),
+}
+_CONTENT_EVENTS = {
+    "os.rmdir": 1,
+    "os.link": 2,
+    "os.chmod": 2,
+    "os.chown": 3,
+    "os.utime": 3,
+    "os.truncate": None,
+    "os.chflags": None,
+    "os.setxattr": None,
+    "os.removexattr": None,
+}
+
+
+def redirected(shadow: Shadow, path: Any, write: bool) -> Any:
+    """`path` as it was if it needs no redirection, so that callers keep their own types."""
+    if shadow.busy or not isinstance(path, str | bytes | os.PathLike):
+        return path
+    text = os.fsdecode(path)
+    target = shadow.mirrored(text) if write else shadow.for_reading(text)
+    return path if target == text else os.fsencode(target) if isinstance(path, bytes) else target
+
+
+def install(stage: Stage) -> None:
+    shadow, wrap = stage.shadow, stage.patches.wrap
+    originals = dict(vars(os))
+
+    def redirecting(write: bool) -> Callable[..., Any]:
+        def around(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if "path" in kwargs:
+                args = (kwargs.pop("path"), *args)
+            return original(*(redirected(shadow, path, write) for path in args[:1]), *args[1:], **kwargs)
+
+        return around
+
+    wrap(os, *_READERS)(redirecting(write=False))
+    wrap(os, *_WRITERS)(redirecting(write=True))
+
+    @wrap(os, "rename", "replace", "link")
+    def move(original: Any, src: Any, dst: Any, **kwargs: Any) -> Any:
+        return original(redirected(shadow, src, True), redirected(shadow, dst, True), **kwargs)
+
+    @wrap(os, "symlink")
+    def symlink(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(redirected(shadow, src, False), redirected(shadow, dst, True), *args, **kwargs)
+
+    @wrap(os, "open")
+    def open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
+        write = bool(flags & _WRITE_FLAGS)
+        if write and kwargs.get("dir_fd") is not None:  # The audit event of `open` leaves the descriptor out.
+            path = _from_descriptor(os.fsdecode(path), kwargs.pop("dir_fd"))
+        return original(redirected(shadow, path, write), flags, *args, **kwargs)
+
+    @wrap(builtins, "open")
+    def open_file(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return original(redirected(shadow, file, not set(mode).isdisjoint("wax+")), mode, *args, **kwargs)
+
+    io.open = builtins.open
+
+    @wrap(os, "lstat")
+    def lstat(original: Any, path: Any, **kwargs: Any) -> Any:
+        path = redirected(shadow, path, False)
+        plain = shadow.busy or kwargs.get("dir_fd") is not None
+        target = None if plain else shadow.stand_in_target(os.fsdecode(path))
+        return originals["stat"](target) if target and os.path.exists(target) else original(path, **kwargs)
+
+    @wrap(os, "scandir")
+    def scandir(original: Any, path: Any = os.curdir) -> Any:
+        target = redirected(shadow, path, False)
+        if shadow.busy or not isinstance(target, str | os.PathLike) or not shadow.is_ours(os.path.abspath(target)):
+            return original(target)
+        with original(target) as entries:
+            return _Listing([_Entry(shadow, entry, os.path.join(path, entry.name)) for entry in entries])
+
+    @wrap(shutil, "rmtree")
+    def rmtree(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
+        if shadow.busy:
+            return original(path, *args, **kwargs)  # type: ignore[no-any-return]
+        path = _from_descriptor(os.fsdecode(path), kwargs.pop("dir_fd", None))
+        entry = _checked(shadow, shadow.prepare_entry(shadow.mirrored(path)))
+        with shadow.unguarded():  # The original follows no link, so it removes stand-ins and not their targets.
+            if shadow.stand_in_target(entry) and os.path.isdir(entry):
+                return os.unlink(entry)
+            original(entry, *args, **kwargs)
+        return None
+
+    for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        supported.update([getattr(os, name) for name, old in originals.items() if callable(old) and old in supported])
+    sys.addaudithook(_audit_hook(shadow))
+
+
+def _from_descriptor(path: str, descriptor: int | None) -> str:
+    if descriptor is None or descriptor < 0 or os.path.isabs(path):
+        return path
+    try:
+        return os.path.join(os.readlink(f"/proc/self/fd/{descriptor}"), path)
+    except OSError:
+        raise Refused(f"the guard cannot follow a write to {path} through a folder descriptor") from None
+
+
+def _checked(shadow: Shadow, location: str) -> str:
+    if shadow.is_ours(location) or shadow.is_system(location):
+        return location
+    raise Refused(f"the guard blocked a write to {location} that it could not redirect")
+
+
+def prepare_write(shadow: Shadow, path: str, keep: bool) -> None:
+    if not shadow.is_system(path):
+        _checked(shadow, shadow.prepare_content(path, keep))
+
+
+def _audit_hook(shadow: Shadow) -> Callable[[str, tuple[Any, ...]], None]:
+    watched = {"open", "os.chdir", *_ENTRY_EVENTS, *_CONTENT_EVENTS}
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event not in watched or shadow.busy or isinstance(args[0], int):
+            return
+        if event == "open":
+            if args[2] & _WRITE_FLAGS:
+                prepare_write(shadow, os.fsdecode(args[0]), keep=not args[2] & os.O_TRUNC)
+            return
+        if event == "os.chdir":
+            shadow.open_folder(os.fsdecode(args[0]))
+        for path, descriptor in _ENTRY_EVENTS.get(event, ()):
+            entry = _checked(shadow, shadow.prepare_entry(_from_descriptor(os.fsdecode(args[path]), args[descriptor])))
+            if event in ("os.mkdir", "os.rename"):
+                shadow.open_folder(entry)  # Native code is about to write into it.
+        if event in _CONTENT_EVENTS:
+            position = _CONTENT_EVENTS[event]
+            prepare_write(shadow, _from_descriptor(os.fsdecode(args[0]), position and args[position]), keep=True)
+
+    return hook
+
+
+class _Entry:
+    """A directory entry under the path that was asked for. A stand-in looks like what it stands for."""
+
+    def __init__(self, shadow: Shadow, entry: os.DirEntry[str], path: str) -> None:
+        self._entry = entry
+        self._stands_in = entry.is_symlink() and shadow.stand_in_target(entry.path) is not None
+        self.name, self.path, self.inode = entry.name, path, entry.inode
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._entry.is_dir(follow_symlinks=follow_symlinks or self._stands_in)
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return self._entry.is_file(follow_symlinks=follow_symlinks or self._stands_in)
+
+    def is_symlink(self) -> bool:
+        return self._entry.is_symlink() and not self._stands_in
+
+    def is_junction(self) -> bool:
+        return False
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return self._entry.stat(follow_symlinks=follow_symlinks or self._stands_in)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+class _Listing(Iterator[_Entry]):
+    def __init__(self, entries: list[_Entry]) -> None:
+        self._entries = iter(entries)
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries = iter(())

@@ -1,0 +1,74 @@
+"""Redirects the libraries that open files from native code, where no audit hook sees them."""
+
+import functools
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from diagnose.rehearsal.guard.files import prepare_write, redirected
+from diagnose.rehearsal.stage import Stage
+
+
+@dataclass(frozen=True)
+class _Opener:
+    module: str
+    attribute: str
+    position: int
+    keyword: str
+    mode: str  # "r", "w" or "a"; with "?" in front, the default of a `mode` argument that follows the path.
+
+
+_OPENERS = (
+    _Opener("safetensors", "serialize_file", 1, "filename", "w"),
+    _Opener("safetensors", "safe_open", 0, "filename", "r"),
+    _Opener("torch", "save", 1, "f", "w"),
+    _Opener("torch.jit", "save", 1, "f", "w"),
+    _Opener("torch.jit", "ScriptModule.save", 1, "f", "w"),
+    _Opener("torch.jit", "load", 0, "f", "r"),
+    _Opener("tokenizers", "Tokenizer.save", 1, "path", "w"),
+    _Opener("tokenizers", "Tokenizer.from_file", 0, "path", "r"),
+    _Opener("pyarrow", "memory_map", 0, "path", "?r"),
+    _Opener("pyarrow", "input_stream", 0, "source", "r"),
+    _Opener("pyarrow", "output_stream", 0, "source", "w"),
+    _Opener("pyarrow.ipc", "new_file", 0, "sink", "w"),
+    _Opener("pyarrow.ipc", "new_stream", 0, "sink", "w"),
+    _Opener("pyarrow.csv", "write_csv", 1, "output_file", "w"),
+    _Opener("pyarrow.feather", "write_feather", 1, "dest", "w"),
+    _Opener("pyarrow.parquet", "ParquetWriter.__init__", 1, "where", "w"),
+    _Opener("pyarrow.parquet", "ParquetFile.__init__", 1, "source", "r"),
+    _Opener("pyarrow.parquet", "read_table", 0, "source", "r"),
+    _Opener("sqlite3", "connect", 0, "database", "a"),
+    _Opener("h5py", "File.__init__", 1, "name", "?r"),
+    _Opener("cv2", "imwrite", 0, "filename", "w"),
+)
+
+
+def install(stage: Stage) -> None:
+    for opener in _OPENERS:
+        stage.patches.when_imported(opener.module, functools.partial(_redirect, stage, opener))
+
+
+def _redirect(stage: Stage, opener: _Opener, module: Any) -> None:
+    *owners, name = opener.attribute.split(".")
+
+    @stage.patches.wrap(functools.reduce(getattr, owners, module), name)
+    def around(original: Any, *args: Any, **kwargs: Any) -> Any:
+        positional = list(args)
+        mode = opener.mode
+        if mode.startswith("?"):
+            mode = kwargs.get("mode", next(iter(args[opener.position + 1 :]), mode[1:]))
+        if len(positional) > opener.position:
+            positional[opener.position] = _prepared(stage, positional[opener.position], mode)
+        elif opener.keyword in kwargs:
+            kwargs[opener.keyword] = _prepared(stage, kwargs[opener.keyword], mode)
+        return original(*positional, **kwargs)
+
+
+def _prepared(stage: Stage, path: Any, mode: str) -> Any:
+    if not isinstance(path, str | os.PathLike) or path in (":memory:", ""):
+        return path
+    write = mode not in ("r", "rb")
+    path = redirected(stage.shadow, path, write)
+    if write:
+        prepare_write(stage.shadow, os.fsdecode(path), keep=not mode.startswith("w"))
+    return path

@@ -1,0 +1,117 @@
+"""Replaces logins, uploads and experiment trackers with calls that succeed and do nothing."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+from unittest.mock import MagicMock
+
+from diagnose.rehearsal.guard.network import WEIGHT_SUFFIXES
+from diagnose.rehearsal.stage import Stage
+
+_TRACKERS = {"aim", "clearml", "codecarbon", "comet_ml", "dagshub", "dvclive", "mlflow", "neptune", "swanlab"}
+_TRACKERS |= {"trackio", "wandb", "weave"}
+_HUB_WRITES = ("create_", "upload_", "delete_", "update_", "preupload_", "move_", "duplicate_", "super_squash")
+
+
+def install(stage: Stage) -> None:
+    def replace(owner: Any, name: str, effect: str) -> None:
+        @stage.patches.wrap(owner, name)
+        def withheld(_: Any, *args: Any, **kwargs: Any) -> Any:
+            stage.withhold(effect)
+            return _Receipt(kwargs.get("repo_id") or next((each for each in args if isinstance(each, str)), ""))
+
+    def guard_hub(hub: Any) -> None:
+        for name in ("login", "notebook_login", "interpreter_login", "logout", "auth_switch"):
+            replace(hub, name, "a Hub login")
+        for name in filter(lambda name: name.startswith(_HUB_WRITES), dir(hub.HfApi)):
+            for owner in (hub.HfApi, hub):
+                replace(owner, name, "an upload to the Hub")
+        for owner in (hub.HfApi, hub):
+            stage.patches.answer(owner, "whoami", {"name": "rehearsal", "type": "user", "orgs": []})
+        replace(hub.ModelHubMixin, "push_to_hub", "an upload to the Hub")
+
+        @stage.patches.wrap(hub, "snapshot_download")
+        def without_weights(original: Any, *args: Any, **kwargs: Any) -> Any:
+            ignored = kwargs.get("ignore_patterns") or []
+            ignored = [ignored] if isinstance(ignored, str) else list(ignored)
+            return original(*args, **kwargs | {"ignore_patterns": ignored + [f"*{end}" for end in WEIGHT_SUFFIXES]})
+
+    def guard_pushes(*classes: str) -> Any:
+        return lambda module: [
+            replace(getattr(module, name), "push_to_hub", "an upload to the Hub") for name in classes
+        ]
+
+    when_imported = stage.patches.when_imported
+    when_imported("huggingface_hub", guard_hub)
+    when_imported("transformers.trainer", guard_pushes("Trainer"))
+    when_imported("transformers.utils.hub", guard_pushes("PushToHubMixin"))
+    when_imported("transformers.modeling_utils", guard_pushes("PreTrainedModel"))
+    when_imported("transformers.tokenization_utils_base", guard_pushes("PreTrainedTokenizerBase"))
+    when_imported("datasets", guard_pushes("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"))
+    when_imported("accelerate.accelerator", functools.partial(_no_accelerate_trackers, stage))
+    for name in [name for name in sys.modules if name.partition(".")[0] in _TRACKERS]:
+        del sys.modules[name]
+    sys.meta_path.insert(0, _InertTrackers(stage))
+
+
+def _no_accelerate_trackers(stage: Stage, module: Any) -> None:
+    stage.patches.wrap(module, "filter_trackers")(lambda *_, **__: [])
+
+
+class _Receipt(str):
+    """Stands in for a repository URL or a commit, which are strings with attributes."""
+
+    def __getattr__(self, name: str) -> str:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return str(self)
+
+
+class _Config(dict[str, Any]):
+    """Jobs read their hyperparameters back from `wandb.config`."""
+
+    __setattr__ = dict.__setitem__
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def update(self, values: Any = (), **_: Any) -> None:  # type: ignore[override]
+        super().update(vars(values) if hasattr(values, "__dict__") and not isinstance(values, dict) else values)
+
+
+class _InertTrackers:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        package = name.partition(".")[0]
+        if package not in _TRACKERS:
+            return None
+        real = PathFinder.find_spec(package)
+        if real and self._stage.user_file(real.origin or "<namespace>"):
+            return None  # The user's own module of that name.
+        if real is None and package not in self._stage.request.imports:
+            return None  # A library asks whether it is installed.
+        return importlib.util.spec_from_loader(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._stage.withhold(f"the tracker {module.__name__.partition('.')[0]}")
+        inert = MagicMock(config=_Config())
+        inert.run = inert.__enter__.return_value = inert
+
+        def init(*_: Any, config: Any = None, **__: Any) -> Any:
+            inert.config.update(config or {})
+            return inert
+
+        inert.init = init
+        vars(module)["__getattr__"] = functools.partial(getattr, inert)

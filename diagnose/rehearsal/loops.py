@@ -1,0 +1,144 @@
+"""Shortens the job's own loops, so that the rehearsal goes on to the end of the script."""
+
+import ast
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from diagnose.evidence import PeriodicBranch, Site
+from diagnose.jobs.magics import HOOK
+from diagnose.rehearsal.stage import Stage
+
+
+@dataclass(eq=False)
+class _Loop:
+    length: int | None
+    trained_turns: int = 0
+    on_last_turn: bool = False
+
+
+class Loops:
+    """A loop is cut only once it has run a model several times, so loops over data stay whole."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._active: list[_Loop] = []
+        self._branches: dict[Site, tuple[PeriodicBranch, list[int]]] = {}
+
+    def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
+        activity, limits = self._stage.activity, self._stage.limits
+        loop = _Loop(_length(items))
+        first_backward, inferred_turns = activity.backward_passes, 0
+        self._active.append(loop)
+        try:
+            for turn, item in enumerate(itertools.repeat(None) if items is None else items, 1):
+                passes = activity.backward_passes - first_backward
+                enough = loop.trained_turns + 1 >= limits.training_turns or passes >= limits.training_turns
+                if loop.on_last_turn or inferred_turns >= limits.inference_turns:
+                    self._stage.evidence.shortened = True
+                    return
+                loop.on_last_turn = loop.trained_turns > 0 and (enough or turn == loop.length)
+                forward, backward = activity.forward_passes, activity.backward_passes
+                yield item
+                if activity.backward_passes > backward:
+                    loop.trained_turns += 1
+                elif activity.forward_passes > forward:
+                    inferred_turns += 1
+        finally:
+            self._active.remove(loop)
+
+    def periodic(self, file: str, line: int, last_line: int, counter: Any, interval: Any, remainder: Any) -> Any:
+        """`counter % interval == remainder`, made true on the last turn if the loop is too short to get there."""
+        due = counter % interval == remainder
+        training = [loop for loop in self._active if loop.trained_turns]
+        if type(counter) is not int or type(interval) is not int or not self._stage.activity.backward_passes:
+            return due
+        site = Site(file, line)
+        if site not in self._branches:
+            self._branches[site] = PeriodicBranch(site, last_line, interval), []
+            self._stage.evidence.branches.append(self._branches[site][0])
+        branch, counters = self._branches[site]
+        counters.append(counter)
+        branch.taken |= due and counter > 0
+        lengths = [loop.length for loop in self._active]
+        counts_turns = counters[0] <= 2 and all(b - a <= 1 for a, b in itertools.pairwise(counters[-8:]))
+        known = counts_turns and None not in lengths and remainder == 0
+        branch.counter_limit = math.prod(filter(None, lengths)) if known else None
+        if due or branch.taken or self._stage.real or not training or not self._active[-1].on_last_turn:
+            return due
+        self._stage.evidence.shortened = True
+        return True
+
+
+def _length(items: object) -> int | None:
+    if isinstance(items, enumerate):
+        return _length_of_iterator(items.__reduce__()[1][0])
+    with suppress(Exception):
+        return len(items) if isinstance(items, Sized) else None
+    return None
+
+
+def _length_of_iterator(iterator: Any) -> int | None:
+    frame = getattr(iterator, "gi_frame", None)  # tqdm and accelerate iterate through a generator method.
+    with suppress(Exception):
+        if frame:
+            return len(frame.f_locals["self"])
+        return len(iterator) if isinstance(iterator, Sized) else int(iterator.__length_hint__())
+    return None
+
+
+def _hook(method: str, *arguments: ast.expr) -> ast.Call:
+    loops = ast.Attribute(ast.Name(HOOK, ast.Load()), "loops", ast.Load())
+    return ast.Call(ast.Attribute(loops, method, ast.Load()), list(arguments), [])
+
+
+class Instrumenter(ast.NodeTransformer):
+    """Routes loops through `Loops`. Every line keeps its number."""
+
+    def __init__(self, stage: Stage, file: str) -> None:
+        self._stage = stage
+        self._file = file
+        self._depth = 0
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        # A generator's consumer decides how long it runs, and a model's loops are its architecture.
+        yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+        return node if yields or node.name == "forward" else self.generic_visit(node)
+
+    def _enter(self, node: ast.For | ast.While) -> None:
+        self._stage.activity.loop_spans.append((self._file, node.lineno, node.end_lineno or node.lineno))
+        self._depth += 1
+        self.generic_visit(node)
+        self._depth -= 1
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self._enter(node)
+        node.iter = ast.copy_location(_hook("turns", node.iter), node.iter)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self._enter(node)
+        if node.orelse:
+            return node
+        leave = ast.copy_location(ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], []), node.test)
+        loop = ast.For(ast.Name(f"{HOOK}turn__", ast.Store()), _hook("turns"), [leave, *node.body], [])
+        return ast.copy_location(loop, node)
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        self.generic_visit(node)
+        skips = any(isinstance(each, ast.Continue | ast.Break | ast.Return | ast.Raise) for each in node.body)
+        if self._depth and not skips:
+            node.test = self._periodic(node.test, node)
+        return node
+
+    def _periodic(self, test: ast.expr, branch: ast.If) -> ast.expr:
+        match test:
+            case ast.BoolOp():
+                test.values = [self._periodic(value, branch) for value in test.values]
+            case ast.Compare(left=ast.BinOp(op=ast.Mod()) as left, ops=[ast.Eq()], comparators=[remainder]):
+                where = map(ast.Constant, (self._file, branch.lineno, branch.body[-1].end_lineno))
+                return ast.copy_location(_hook("periodic", *where, left.left, left.right, remainder), test)
+        return test

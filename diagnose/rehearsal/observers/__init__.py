@@ -1,0 +1,1 @@
+"""Watch the job and write down what it does. Nothing here judges."""

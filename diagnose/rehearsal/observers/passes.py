@@ -1,0 +1,101 @@
+"""One call of a model from outside any other module, and what can be read from the model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from diagnose.evidence import Built, Model, Site
+
+_RANDOM_LAYERS = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batchnorm._BatchNorm)
+
+
+def tensors_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The tensors in a batch or an output, by key or position."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from tensors_in(item, f"{path}.{key}" if path else str(key))
+
+
+def is_token_grid(tensor: Any) -> bool:
+    return isinstance(tensor, torch.Tensor) and tensor.dim() == 2 and tensor.dtype in (torch.int64, torch.int32)
+
+
+@dataclass(eq=False)
+class Pass:
+    module: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    stack: list[Site]
+    with_gradients: bool
+    training_mode: bool
+    random_layers: int
+    model: Model | None  # Described before the pass, in which a classifier guesses its problem type.
+    ran: set[Any] = field(default_factory=set)
+    ran_without_gradients: dict[Any, tuple[bool, Site | None]] = field(default_factory=dict)  # In a checkpoint?
+    returned_loss: bool | None = None
+    scored: bool = False
+    reached_by_backward: bool = False
+
+    @property
+    def tokens(self) -> Any:
+        if "input_ids" in self.kwargs:
+            return self.kwargs["input_ids"] if is_token_grid(self.kwargs["input_ids"]) else None
+        named = (value for name, value in self.kwargs.items() if "label" not in name and "mask" not in name)
+        return next(filter(is_token_grid, (*self.args, *named)), None)
+
+    @property
+    def mask(self) -> Any:
+        """The attention mask, if it is the usual one with a 1 for each real token."""
+        tokens = self.tokens
+        positional = self.args[1] if len(self.args) > 1 and library_model(self.module) is not None else None
+        mask = self.kwargs.get("attention_mask", positional)
+        if tokens is None or not isinstance(mask, torch.Tensor) or mask.shape != tokens.shape:
+            return None
+        return mask if "attention_mask" in self.kwargs or bool((mask[:, 0] == 1).all() and mask.max() == 1) else None
+
+    @property
+    def labels_passed(self) -> bool:
+        return any(
+            value is not None and ("label" in name or "positions" in name) for name, value in self.kwargs.items()
+        )
+
+    def token_beyond_embeddings(self) -> int | None:
+        inner, tokens = library_model(self.module), self.tokens
+        size = getattr(getattr(inner, "config", None), "vocab_size", None)
+        return int(tokens.max()) if size and tokens is not None and tokens.max() >= size else None
+
+    def same_input(self, other: "Pass") -> bool:
+        mine, theirs = (next(tensors_in((each.args, each.kwargs)), ("", None))[1] for each in (self, other))
+        return mine is not None and theirs is not None and mine.shape == theirs.shape and torch.equal(mine, theirs)
+
+
+def count_random_layers(module: Any) -> int:
+    if not module.training:
+        return 0  # Dropout that was switched on layer by layer is deliberate.
+    layers = (each for each in module.modules() if each.training and isinstance(each, _RANDOM_LAYERS))
+    return sum(getattr(layer, "p", 1) > 0 for layer in layers)
+
+
+def library_model(module: Any) -> Any:
+    """The outermost transformers model inside a module."""
+    return next((each for each in module.modules() if hasattr(type(each), "base_model_prefix")), None)
+
+
+def describe_model(module: Any) -> Model:
+    inner = library_model(module)
+    model = Model(Built(type(module if inner is None else inner).__name__))
+    wrapper = next((vars(each) for each in module.modules() if "_diagnose_adapter" in vars(each)), {})
+    model.adapter, model.adapter_loaded = wrapper.get("_diagnose_adapter"), "_diagnose_adapter_loaded" in wrapper
+    if inner is not None:
+        config = inner.config
+        model.encoder_decoder = bool(getattr(config, "is_encoder_decoder", False)) and inner.can_generate()
+        model.masked_lm = "MaskedLM" in model.built.class_name
+        model.causal = inner.can_generate() and not model.encoder_decoder and not model.masked_lm
+        model.problem_type = getattr(config, "problem_type", None)
+        positions = getattr(config, "max_position_embeddings", None)
+        model.max_positions = positions if isinstance(positions, int) and positions > 0 else None
+    return model

@@ -1,0 +1,116 @@
+"""Turns the passes and losses of one training run into its evidence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from diagnose.evidence import Run, Tokens
+from diagnose.rehearsal.observers.gradients import Gradients
+from diagnose.rehearsal.observers.losses import LossCall, looks_only_backwards, offset_matches
+from diagnose.rehearsal.observers.passes import Pass, library_model
+from diagnose.rehearsal.observers.scan import Batch, Link, find_link, scan
+from diagnose.rehearsal.observers.targets import TargetCounter
+from diagnose.rehearsal.stage import Stage
+
+
+class RunObserver:
+    def __init__(self, stage: Stage, run: Run, tokenizer: Any = None) -> None:
+        self.run = run
+        self.gradients = Gradients()
+        self.batches_reach_loss_unchanged = False  # No code of the user's lies between the collator and the model.
+        self._stage = stage
+        self._tokenizer = tokenizer
+        self._seen: TargetCounter | None = None
+        self._links: list[tuple[Batch, Link] | None] = []
+        self._trained_in_train_mode: set[Any] = set()
+        stage.evidence.runs.append(run)
+
+    def add_step(self, passes: Sequence[Pass], calls: Sequence[LossCall], batches: Sequence[Batch]) -> None:
+        run = self.run
+        for source in passes:
+            self.gradients.add_pass(source)
+            if source.random_layers:
+                self._trained_in_train_mode.add(source.module)
+            elif source.module in self._trained_in_train_mode and not source.training_mode and source.stack:
+                run.left_in_eval_mode = run.left_in_eval_mode or source.stack[-1]
+        if passes and run.forward_site is None:
+            first = next((each for each in passes if library_model(each.module) is not None), passes[0])
+            run.model = run.model or first.model
+            run.forward_site = first.stack[-1] if first.stack else None
+            run.labels_passed, run.returned_loss = first.labels_passed, first.returned_loss
+            run.batch_keys = run.batch_keys or list(first.kwargs)
+        if passes and run.model and not calls:
+            run.model.largest_token = passes[0].token_beyond_embeddings()
+        known = {(loss.site, loss.function, loss.classes) for loss in run.losses}
+        for call in calls:
+            call.loss.offset_matches = offset_matches(call, bool(run.model and run.model.encoder_decoder))
+            key = call.loss.site, call.loss.function, call.loss.classes
+            if key not in known or call.loss.failed:
+                run.losses.append(call.loss)
+                self._learn_causality(call)
+            elif call.loss.offset_matches:
+                earlier = next(loss for loss in run.losses if (loss.site, loss.function, loss.classes) == key)
+                earlier.offset_matches = earlier.offset_matches or call.loss.offset_matches
+        if calls:
+            self._count(calls[0], batches)
+
+    def _learn_causality(self, call: LossCall) -> None:
+        """A transformers model says whether it is causal. One of the user's own shows it."""
+        model, matches = self.run.model, call.loss.offset_matches
+        if model is None or model.causal or model.encoder_decoder or model.masked_lm or call.loss.failed:
+            return
+        if max(matches.get(1, 0), matches.get(2, 0)) > 0.9:
+            model.causal = True
+        elif matches.get(0, 0) > 0.9 and self._stage.evidence.model_shape != "weightless":
+            model.causal = looks_only_backwards(call.source)
+
+    def _counter(self) -> TargetCounter:
+        model, loss = self.run.model, self.run.losses[0]
+        tokenizer = self._tokenizer or next(reversed(self._stage.activity.tokenizers), None)
+        tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+        self.run.tokens = Tokens(*(getattr(tokenizer, f"{name}_token_id", None) for name in ("pad", "eos", "unk")))
+        # A loss over another vocabulary than the tokenizer's has its own padding and end tokens.
+        generates = bool(model and (model.causal or model.encoder_decoder))
+        same_vocabulary = loss.classes >= getattr(tokenizer, "vocab_size", 0) * 0.9
+        return TargetCounter(
+            loss,
+            tokenizer,
+            encoder_decoder=bool(model and model.encoder_decoder),
+            language_model=generates and same_vocabulary,
+        )
+
+    def _count(self, call: LossCall, batches: Sequence[Batch]) -> None:
+        main = self.run.losses[0]
+        if (call.loss.kind, call.loss.classes) != (main.kind, main.classes):
+            return
+        self._seen = self._seen or self._counter()
+        linked = next(((batch, link) for batch in reversed(batches) if (link := find_link(batch, call))), None)
+        self._links.append(linked if not call.weighted or call.grid() is None else None)
+        grid = call.grid()
+        if grid is None:
+            self._seen.add_values(call.effective_target())
+        else:
+            self._seen.add_tokens(grid, call.source.tokens, call.source.mask)
+            fields = linked[0].fields if linked else {}
+            if linked and linked[1].target == linked[1].tokens and "labels" in fields:
+                for number, row in enumerate(grid):
+                    given = {key: fields[key][number] for key in ("labels", "attention_mask") if key in fields}
+                    self._seen.add_unmasked(given, int((row != main.ignore_index).sum()))
+        self.run.targets = self._seen.result()
+        self.run.targets.batch_key = linked[1].target if linked else None
+
+    def scan_data(self) -> None:
+        seen = self.run.targets
+        if seen is None or not self._links or None in self._links or (linked := self._links[-1]) is None:
+            return
+        batch, link = linked
+        if link.target == link.tokens or any(each and each[1].target != link.target for each in self._links):
+            return  # The job makes its own targets from the inputs, which a scan cannot repeat.
+        scanned = scan(batch, link, self._counter(), self.run.losses[0].ignore_index, seen.per_token)
+        if scanned is None:
+            return
+        scanned.batch_key = link.target
+        scanned.whole_column &= not self._stage.evidence.rows_unseen
+        scanned.values = sorted({*scanned.values, *seen.values})
+        if not self.batches_reach_loss_unchanged:  # The job may mask padding in batches that have some.
+            scanned.padding_supervised *= bool(seen.padding_supervised)
+        self.run.targets = scanned

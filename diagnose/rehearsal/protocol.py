@@ -1,0 +1,59 @@
+"""The messages between the command and the rehearsal server: one JSON object a line."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pydantic import TypeAdapter
+
+from diagnose.evidence import Evidence
+
+
+class Fidelity(StrEnum):
+    TWIN = "twin"  # Shrunken models, a small sample and very short loops.
+    FULL = "full"  # Models of their real shape, with another sample and other loop lengths.
+    REAL = "real"  # Only the guard. For jobs that are known to be tiny.
+
+
+@dataclass(frozen=True)
+class Limits:
+    training_turns: int
+    inference_turns: int
+    evaluation_batches: int
+    batch_rows: int
+    batch_tokens: int
+    sample_rows: int
+
+
+# Every limit differs between TWIN and FULL, so a failure that one of them caused does not repeat exactly.
+LIMITS = {
+    Fidelity.TWIN: Limits(
+        training_turns=3, inference_turns=16, evaluation_batches=6, batch_rows=8, batch_tokens=512, sample_rows=2000
+    ),
+    Fidelity.FULL: Limits(
+        training_turns=2, inference_turns=24, evaluation_batches=8, batch_rows=32, batch_tokens=2048, sample_rows=20000
+    ),
+    Fidelity.REAL: Limits(*[2**62] * 6),
+}
+
+
+@dataclass
+class Request:
+    entry: str
+    code: dict[str, str]  # Plain Python by file, possibly patched.
+    interactive: bool
+    arguments: list[str]
+    cwd: str
+    imports: list[str]
+    fidelity: Fidelity
+    timeout: float
+    substitutes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Reply:
+    evidence: Evidence
+    internal_error: str | None = None
+
+
+REQUEST = TypeAdapter(Request)
+REPLY = TypeAdapter(Reply)

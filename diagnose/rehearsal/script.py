@@ -1,0 +1,106 @@
+"""Executes the job's code as `python script.py` or a notebook kernel would."""
+
+import ast
+import asyncio
+import builtins
+import inspect
+import linecache
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType, ModuleType
+from typing import Any
+from unittest.mock import MagicMock
+
+from diagnose.jobs.magics import HOOK, parse
+from diagnose.jobs.source import split_lines
+from diagnose.rehearsal.loops import Instrumenter, Loops
+from diagnose.rehearsal.stage import Stage
+
+
+class Hook:
+    """What instrumented code and masked magics call."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self.loops = Loops(stage)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (HOOK,)  # `datasets` pickles a function together with the names that it uses.
+
+    def magic(self, line: str, assigned: bool) -> list[str]:
+        name, _, rest = line.partition(" ")
+        if name in ("%env", "%set_env"):
+            key, _, value = rest.strip().partition("=" if "=" in rest else " ")
+            if value:
+                os.environ[key.strip()] = value.strip()
+        elif name == "%cd":
+            os.chdir(os.path.expanduser(shlex.split(rest)[-1]) if rest.strip() else os.path.expanduser("~"))
+        elif name not in ("%matplotlib", "%load_ext", "%autoreload", "%config"):
+            self._stage.withhold(f"the notebook command {name}")
+            self._stage.evidence.faked_output |= assigned or name == "%run"
+        return []
+
+    def cell_magic(self, header: str, body: str) -> None:
+        name, *words = shlex.split(header)
+        if name == "writefile" and words:
+            with open(words[-1], "a" if "-a" in words else "w", encoding="utf-8") as stream:
+                stream.write(body)
+        else:
+            self._stage.withhold(f"the notebook command %%{name}")
+
+
+def _compile(stage: Stage, file: str, flags: int = 0) -> CodeType:
+    code, filename = stage.request.code[file], stage.shadow.mirrored(file)
+    linecache.cache[filename] = (len(code), None, split_lines(code), filename)
+    tree = ast.fix_missing_locations(Instrumenter(stage, file).visit(parse(code)))
+    compiled: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
+    return compiled
+
+
+class _OwnModules:
+    """Imports the user's modules from the request, which holds their patched text."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        stage = self._stage
+        if not any(name.rpartition(".")[2] in file for file in stage.request.code):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        file = stage.shadow.real(spec.origin or "") if spec else ""
+        if spec is None or file not in stage.request.code:
+            return None
+
+        class Loader(SourceFileLoader):
+            def get_code(self, fullname: str) -> CodeType:
+                return _compile(stage, file)
+
+        spec.loader = Loader(name, spec.origin or file)
+        return spec
+
+
+def execute(stage: Stage) -> None:
+    request = stage.request
+    main = ModuleType("__main__")
+    main.__file__ = stage.shadow.mirrored(request.entry)
+    setattr(builtins, HOOK, Hook(stage))
+    if request.interactive:
+        vars(main).update(display=print, get_ipython=MagicMock())
+    folder = os.path.dirname(main.__file__)
+    for name in os.listdir(folder):
+        # The user's own `evaluate.py` or `regex.py` wins over a library that we imported ahead of them.
+        stem = name.removesuffix(".py")
+        if stem not in sys.stdlib_module_names and (stem != name or os.path.isfile(f"{folder}/{name}/__init__.py")):
+            sys.modules.pop(stem, None)
+    sys.meta_path.insert(0, _OwnModules(stage))
+    sys.path.insert(0, folder)
+    sys.argv = [main.__file__, *request.arguments]
+    sys.modules["__main__"] = main
+    code = _compile(stage, request.entry, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if request.interactive else 0)
+    outcome = eval(code, vars(main))
+    if inspect.iscoroutine(outcome):
+        asyncio.run(outcome)

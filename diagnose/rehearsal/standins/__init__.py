@@ -1,0 +1,1 @@
+"""Cheap replacements for what is too big or absent: weights, data, devices, predictions and metrics."""

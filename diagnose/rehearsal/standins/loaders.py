@@ -1,0 +1,49 @@
+"""Keeps DataLoaders in this process, and trims big training batches."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from diagnose.rehearsal.stage import Stage
+
+_IN_PROCESS = {
+    "num_workers": 0,
+    "prefetch_factor": None,
+    "persistent_workers": False,
+    "multiprocessing_context": None,
+    "timeout": 0,
+    "pin_memory": False,
+}
+
+
+def _row_length(row: Any) -> int:
+    values = row.values() if isinstance(row, Mapping) else row if isinstance(row, tuple) else [row]
+    lengths = (len(v) for v in values if isinstance(v, list) or (isinstance(v, torch.Tensor) and v.dim() == 1))
+    return max(lengths, default=0) or 1
+
+
+def install(stage: Stage) -> None:
+    @stage.patches.wrap(DataLoader, "__init__")
+    def in_process(original: Any, *args: Any, **kwargs: Any) -> None:
+        bound = inspect.signature(original).bind(*args, **kwargs)
+        bound.arguments.update(_IN_PROCESS)
+        original(*bound.args, **bound.kwargs)
+
+    @stage.patches.wrap(_BaseDataLoaderIter, "_next_index")
+    def fewer_rows(original: Any, self: Any) -> Any:
+        indices = original(self)
+        sampler = getattr(self._index_sampler, "sampler", None)
+        # Evaluation must see every row that it asks for. Only training shuffles.
+        training = stage.activity.fetching_for_trainer or isinstance(sampler, RandomSampler)
+        if stage.real or not training or not self._auto_collation or len(indices) <= 2:
+            return indices
+        rows = stage.limits.batch_rows
+        if not isinstance(self._dataset, IterableDataset):
+            rows = min(rows, max(2, stage.limits.batch_tokens // _row_length(self._dataset[indices[0]])))
+        if rows < len(indices):
+            stage.evidence.shortened = stage.evidence.batches_trimmed = True
+        return indices[:rows]

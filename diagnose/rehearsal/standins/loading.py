@@ -1,0 +1,146 @@
+"""Loads only a sample of big local files, and only the first rows of a Hub data set."""
+
+import inspect
+import os
+import tempfile
+from typing import Any
+
+import datasets
+from datasets.arrow_reader import ReadInstruction
+
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.file_samples import sample_file
+from diagnose.rehearsal.standins.sampling import stretch
+from diagnose.rehearsal.stops import needing
+
+WHOLE_BYTES = 64 * 2**20  # Files up to this size are converted whole, so their lengths and columns are exact.
+_SAMPLE_BYTES = 4 * 2**20
+_MAX_FILES = 16
+_LOADING_ONLY = ("split", "streaming", "keep_in_memory", "verification_mode", "save_infos")
+_BUILDERS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
+
+
+def install(stage: Stage) -> None:
+    substitutes = stage.request.substitutes
+
+    @stage.patches.wrap(datasets.load, "load_dataset")
+    def load_dataset(original: Any, *args: Any, **kwargs: Any) -> Any:
+        options = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+        options |= options.pop("config_kwargs", {})
+        for ignored in ("cache_dir", "num_proc", "trust_remote_code"):
+            options.pop(ignored, None)
+        name = str(options["path"])
+        if options.get("data_files"):
+            options["data_files"] = _substituted(options["data_files"], substitutes)
+        with needing("data set", _first_file(options.get("data_files")) if name in _BUILDERS.values() else name):
+            if name in substitutes:
+                options = _stand_in_options(substitutes[name], options)
+                if _was_saved_to_disk(options["path"]):
+                    return _select(_as_splits(datasets.load_from_disk(options["path"])), options)
+            if stage.real or options.get("streaming"):
+                return original(**options)
+            return _load(stage, original, options)
+
+    @stage.patches.wrap(datasets.load, "load_from_disk")
+    def load_from_disk(original: Any, dataset_path: Any, *args: Any, **kwargs: Any) -> Any:
+        with needing("data set", dataset_path):
+            return original(substitutes.get(str(dataset_path), dataset_path), *args, **kwargs)
+
+
+def _substituted(files: Any, substitutes: dict[str, str]) -> Any:
+    if isinstance(files, dict):
+        return {split: _substituted(each, substitutes) for split, each in files.items()}
+    if isinstance(files, list | tuple):
+        return [_substituted(each, substitutes) for each in files]
+    return substitutes.get(files, files) if isinstance(files, str) else files
+
+
+def _first_file(files: Any) -> Any:
+    while isinstance(files, dict | list | tuple) and files:
+        files = next(iter(files.values() if isinstance(files, dict) else files))
+    return files
+
+
+def _stand_in_options(path: str, options: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: options[name] for name in ("split", "streaming") if name in options}
+    builder = _BUILDERS.get(os.path.splitext(path)[1]) if os.path.isfile(path) else None
+    return kept | ({"path": builder, "data_files": path} if builder else {"path": path})
+
+
+def _was_saved_to_disk(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(path, name)) for name in ("dataset_dict.json", "state.json"))
+
+
+def _as_splits(data: Any) -> Any:
+    return data if isinstance(data, dict) else datasets.DatasetDict(train=data)
+
+
+def _load(stage: Stage, original: Any, options: dict[str, Any]) -> Any:
+    accepted = {name: value for name, value in options.items() if name not in _LOADING_ONLY}
+    builder = datasets.load_dataset_builder(**accepted)
+    files = {str(split): list(paths) for split, paths in (builder.config.data_files or {}).items()}
+    everything = [path for paths in files.values() for path in paths]
+    local = bool(everything) and all(map(os.path.isfile, everything))
+    if local and (sum(map(os.path.getsize, everything)) <= WHOLE_BYTES or builder.name not in _BUILDERS.values()):
+        return original(**options)
+    streams = builder.as_streaming_dataset()
+    wanted = [split for split in streams if options.get("split") is None or str(split) in str(options["split"])]
+    splits = datasets.DatasetDict()
+    for split in wanted or streams:
+        sample = _from_files(stage, original, options, builder, files[split]) if local else None
+        splits[split] = sample if sample is not None else _first_rows(stage, builder, streams[split], split)
+    return _select(splits, options)
+
+
+def _from_files(stage: Stage, original: Any, options: dict[str, Any], builder: Any, paths: list[str]) -> Any:
+    options = {name: value for name, value in options.items() if name not in ("name", "data_dir", "split")}
+    options |= {"path": builder.name, "split": "train"}
+    total = sum(map(os.path.getsize, paths))
+    if total <= WHOLE_BYTES:
+        return original(**options | {"data_files": paths})
+    chosen = paths[:: -(-len(paths) // _MAX_FILES)]
+    delimiter = getattr(builder.config, "delimiter", None) or getattr(builder.config, "sep", None) or ","
+    folder, samples, represented = tempfile.mkdtemp(), [], 0.0
+    for number, path in enumerate(chosen):
+        samples.append(os.path.join(folder, f"{number}-{os.path.basename(path)}"))
+        factor = sample_file(builder.name, path, samples[-1], _SAMPLE_BYTES // len(chosen), delimiter)
+        if factor is None:
+            return None
+        represented += os.path.getsize(path) / factor
+    sample = original(**options | {"data_files": samples})
+    stage.evidence.sampled = stage.evidence.lengths_estimated = stage.evidence.rows_unseen = True
+    return stretch(sample, round(len(sample) * total / represented))
+
+
+def _first_rows(stage: Stage, builder: Any, stream: Any, split: str) -> Any:
+    limit = min(stage.limits.sample_rows, 3000)
+    if any(isinstance(kind, datasets.Image | datasets.Audio) for kind in (stream.features or {}).values()):
+        limit //= 20
+    rows = list(stream.take(limit + 1))
+    sample = datasets.Dataset.from_list(rows, features=stream.features, split=datasets.Split(split))
+    if len(rows) <= limit:
+        return sample
+    stage.evidence.sampled = stage.evidence.rows_unseen = True
+    declared = (builder.info.splits or {}).get(split)
+    if declared and declared.num_examples:
+        return stretch(sample, declared.num_examples)
+    stage.evidence.lengths_estimated = stage.evidence.lengths_unknown = True
+    return sample
+
+
+def _select(splits: Any, options: dict[str, Any]) -> Any:
+    """Apply `split=` as `load_dataset` does: a name, a slice, a sum or a list of those."""
+    split = options.get("split")
+    if options.get("streaming"):
+        streams = datasets.IterableDatasetDict({name: data.to_iterable_dataset() for name, data in splits.items()})
+        return streams[split] if split else streams
+    if split is None:
+        return splits
+    if isinstance(split, list | tuple):
+        return [_select(splits, {"split": each}) for each in split]
+    spec = "+".join(splits) if str(split) == "all" else str(split)
+    parts = []
+    for part in ReadInstruction.from_spec(spec).to_absolute({name: len(data) for name, data in splits.items()}):
+        data = splits[part.splitname]
+        parts.append(data.select(range(len(data))[part.from_ : part.to]))
+    return parts[0] if len(parts) == 1 else datasets.concatenate_datasets(parts)

@@ -1,0 +1,20 @@
+"""Remembers which modules would hold trained weights in the real run, although here all are random."""
+
+from typing import Any
+
+from diagnose.evidence import Origin
+
+_MARK = "_diagnose_origin"
+
+
+def mark(module: Any, origin: Origin) -> None:
+    vars(module)[_MARK] = origin
+
+
+def mark_all(model: Any, origin: Origin) -> None:
+    for module in model.modules():
+        mark(module, origin)
+
+
+def origin_of(module: Any) -> Origin | None:
+    return vars(module).get(_MARK)

@@ -1,0 +1,139 @@
+"""Runs `map` and `filter` on a sample of a big data set, while the job still sees its true length.
+
+Each row is represented by a sampled row near it that has the same values in every categorical column. So sorted
+files, rare classes and class counts all survive.
+"""
+
+import uuid
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from diagnose.rehearsal.stage import Stage
+
+_MAX_CATEGORIES = 1000
+_MAX_SCAN_BYTES = 2**29
+_MEDIA_SHARE = 10  # Decoding images and audio is slow, so such data gets a smaller sample.
+
+
+def _categories(table: Any, name: str, rows: Any) -> Any:
+    """A code for each row's value, or None unless the column holds a few scalar values."""
+    column = table.column(name)
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type) or column.nbytes > _MAX_SCAN_BYTES:
+        return None
+    if pc.count_distinct(column.slice(0, 4 * _MAX_CATEGORIES)).as_py() > _MAX_CATEGORIES:
+        return None
+    values = pc.unique(column)
+    return pc.index_in(column, values).to_numpy()[rows] if len(values) <= _MAX_CATEGORIES else None
+
+
+def _extreme_rows(table: Any, name: str) -> list[int]:
+    """The rows that hold the lowest and highest entry of a column of integer lists, such as tags."""
+    column = table.column(name)
+    is_list = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
+    if not is_list or not pa.types.is_integer(column.type.value_type) or column.nbytes > _MAX_SCAN_BYTES:
+        return []
+    values, owners = pc.list_flatten(column), pc.list_parent_indices(column)
+    bounds = pc.min_max(values.filter(pc.not_equal(values.cast(pa.int64()), -100))).values()
+    return [owners[pc.index(values, bound).as_py()].as_py() for bound in bounds if bound.is_valid]
+
+
+def representatives(dataset: Any, limit: int) -> tuple[Any, Any]:
+    """The positions of the sampled rows, and for every row the place of its representative among them."""
+    table = dataset.data.table
+    stored = np.arange(len(dataset)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    rows, first_position, row_of_position = np.unique(stored, return_index=True, return_inverse=True)
+    if len(rows) <= 2 * limit:
+        return first_position, row_of_position
+    group = np.zeros(len(rows), np.int64)
+    columns = [codes for name in table.column_names if (codes := _categories(table, name, rows)) is not None]
+    for codes in sorted(columns, key=lambda codes: codes.max()):
+        finer = np.unique(group * (codes.max() + 1) + codes, return_inverse=True)[1]
+        if finer.max() < _MAX_CATEGORIES:
+            group = finer
+    order = np.argsort(group, kind="stable")
+    chosen = np.zeros(len(rows), bool)
+    chosen[:: -(-len(rows) // limit)] = True
+    chosen[1:] |= np.diff(group[order]) != 0
+    for codes in columns:  # Columns that made too many groups still show each of their values.
+        chosen[np.unique(codes[order], return_index=True)[1]] = True
+    chosen |= np.isin(rows[order], [row for name in table.column_names for row in _extreme_rows(table, name)])
+    place = np.empty(len(rows), np.int64)
+    place[order] = np.cumsum(chosen) - 1
+    positions = first_position[order[chosen]]
+    by_position = np.argsort(positions)
+    return positions[by_position], np.argsort(by_position)[place[row_of_position]]
+
+
+def spread(sample: Any, places: Any) -> Any:
+    """A data set whose row `i` is row `places[i]` of the sample. Only the indices are stored."""
+    stored = places if sample._indices is None else sample._indices.column(0).to_numpy()[places]
+    indices = datasets.table.InMemoryTable(pa.table({"indices": pa.array(stored, pa.uint64())}))
+    result = datasets.Dataset(sample.data, sample.info.copy(), sample.split, indices, uuid.uuid4().hex)
+    if sample.format["type"] or sample._format_columns:
+        result.set_format(
+            sample._format_type, sample._format_columns, sample._output_all_columns, **sample._format_kwargs
+        )
+    return result
+
+
+def stretch(sample: Any, length: int) -> Any:
+    return spread(sample, np.arange(length) * len(sample) // length) if len(sample) and length else sample
+
+
+def install(stage: Stage) -> None:
+    nested = False
+
+    def sampled(dataset: Any) -> tuple[Any, Any] | None:
+        media = any(isinstance(kind, datasets.Image | datasets.Audio) for kind in dataset.features.values())
+        limit = stage.limits.sample_rows // (_MEDIA_SHARE if media else 1)
+        if nested or len(dataset) <= 2 * limit:
+            return None
+        stage.evidence.sampled = True
+        return representatives(dataset, limit)
+
+    def in_process(kwargs: dict[str, Any]) -> dict[str, Any]:
+        return kwargs | {"num_proc": None, "cache_file_name": None, "new_fingerprint": uuid.uuid4().hex}
+
+    @stage.patches.wrap(datasets.Dataset, "map")
+    def map_sample(original: Any, self: Any, function: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if nested or (found := sampled(self)) is None:
+            return original(self, function, *args, **in_process(kwargs))
+        positions, places = found
+        if kwargs.get("with_indices") or args[:1] == (True,):
+            function = _with_true_indices(function, positions, bool(kwargs.get("with_rank")))
+        result = original(spread(self, positions), function, *args, **in_process(kwargs))
+        if len(result) == len(positions):
+            return spread(result, places)
+        stage.evidence.lengths_estimated = True
+        return stretch(result, len(result) * len(self) // len(positions))
+
+    @stage.patches.wrap(datasets.Dataset, "filter")
+    def filter_sample(original: Any, self: Any, function: Any = None, *args: Any, **kwargs: Any) -> Any:
+        nonlocal nested
+        found = sampled(self)
+        before, nested = nested, True  # `filter` calls `map`.
+        try:
+            if found is None:
+                return original(self, function, *args, **in_process(kwargs))
+            positions, places = found
+            if kwargs.get("with_indices") or args[:1] == (True,):
+                function = _with_true_indices(function, positions, bool(kwargs.get("with_rank")))
+            sample = spread(self, positions)
+            kept = original(sample, function, *args, **in_process(kwargs))
+        finally:
+            nested = before
+        passed = np.isin(sample._indices.column(0).to_numpy(), kept._indices.column(0).to_numpy() if len(kept) else [])
+        stage.evidence.lengths_estimated |= not passed.all()
+        return spread(sample, places[passed[places]])
+
+
+def _with_true_indices(function: Any, positions: Any, with_rank: bool) -> Any:
+    def translated(*args: Any, **kwargs: Any) -> Any:
+        at = len(args) - 1 - with_rank
+        return function(*args[:at], positions[args[at]].tolist(), *args[at + 1 :], **kwargs)
+
+    return translated

@@ -1,0 +1,117 @@
+"""Sorts what ended a job into faults of its own and things that a rehearsal cannot give it."""
+
+import difflib
+import errno
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from diagnose.evidence import Site, Stop, StopKind
+from diagnose.rehearsal.stage import Stage
+
+_NEEDS_HARDWARE = re.compile(
+    r"\b(cuda|gpus?|mps|nccl|xla|tpu|triton|nvidia|LOCAL_RANK|WORLD_SIZE)\b|process.group|env:// rendezvous", re.I
+)
+_NEEDS_PACKAGE = re.compile(r"pip install|requires the .* library|is not installed", re.I)
+
+
+class Refused(PermissionError):
+    """The guard would not let this happen."""
+
+
+class WaitsForInput(BaseException):
+    """Not an Exception, so that a retry loop in the job does not swallow it."""
+
+
+@contextmanager
+def needing(what: str, name: object) -> Iterator[None]:
+    """Mark a failure to get a model or data set. The job still sees the original exception."""
+    try:
+        yield
+    except Exception as error:
+        network = type(error).__module__.startswith(("httpx", "requests", "huggingface_hub", "aiohttp"))
+        if isinstance(error, OSError) or network or re.search("scripts are no longer|Unrecognized model", str(error)):
+            cause = _summary(error).split(". ")[0].rstrip(".")
+            vars(error)["diagnose_unavailable"] = (
+                f"the {what} {name} cannot be had ({cause}). "
+                f"Check its name and your Hub login, or give a local stand-in with --substitute {name}=PATH"
+            )
+        raise
+
+
+def _summary(error: BaseException) -> str:
+    return " ".join(str(error).split())[:600]
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def describe(stage: Stage, error: BaseException) -> Stop | None:
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return None
+    stack = [
+        Site(file, line or 1)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if (file := stage.user_file(frame.f_code.co_filename))
+    ]
+    evidence = stage.evidence
+    kind, message = _classify(stage, error, stack)
+    stop = Stop(kind, message.replace(stage.shadow.root, ""), stack=stack)
+    if kind == "exception":
+        stop.error_type = type(error).__name__
+        stop.phase = vars(error).get("diagnose_phase", "setup")
+        stop.perturbed = bool(evidence.model_shape or evidence.sampled or evidence.shortened)
+        _note_missing_name(stop, error)
+    return stop
+
+
+def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[StopKind, str]:
+    summary = _summary(error)
+    if isinstance(error, SystemExit):
+        return "exit", f"the job called sys.exit({error.code!r})"
+    if isinstance(error, WaitsForInput | EOFError) and (not summary or "reading a line" in summary):
+        return "input", "the job waits for keyboard input. Pass that value as an argument instead"
+    if isinstance(error, KeyboardInterrupt):
+        return "signal", "the job interrupted itself"
+    if isinstance(error, MemoryError) or "can't allocate memory" in summary:
+        return "memory", "the job asked for more memory than this machine has"
+    for cause in _chain(error):
+        if unavailable := vars(cause).get("diagnose_unavailable"):
+            return "unavailable", unavailable
+        if isinstance(cause, Refused):
+            return "refused", f"{cause}"
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return "refused", "the scratch disk is full. Point TMPDIR at a folder with room"
+    if isinstance(error, FileNotFoundError):
+        return "unavailable", f"a file is missing ({summary}). Run the check from the folder that the job runs in"
+    if re.search(r"Permission denied|os error 13|readonly database|unable to open database", summary):
+        return "refused", f"a write by native code was blocked, or a file is not readable ({summary})"
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] not in sys.modules:
+        return "unavailable", f"the package {error.name or summary} is not installed. Install it beside diagnose"
+    if isinstance(error, ImportError) and _NEEDS_PACKAGE.search(summary):
+        return "unavailable", f"a package is missing ({summary})"
+    lines = stage.request.code.get(stack[-1].file, "").splitlines() if stack else []
+    line = "".join(lines[stack[-1].line - 1 : stack[-1].line]) if stack else ""
+    if _NEEDS_HARDWARE.search(summary) or re.search(r"assert .*(cuda|mps)|torch\.(cuda|distributed)\.", line):
+        return "unavailable", f"the job insists on hardware that a rehearsal does not use ({summary or line.strip()})"
+    return "exception", summary
+
+
+def _note_missing_name(stop: Stop, error: BaseException) -> None:
+    if isinstance(error, ImportError) and error.name:
+        found = re.search(r"cannot import name '(\w+)'", str(error))
+        owner, name, module = sys.modules.get(error.name), found[1] if found else "", error.name
+    elif isinstance(error, AttributeError):
+        found = re.search(r"has no attribute '?(\w+)", str(error))
+        owner, name = error.obj, found[1] if found else ""
+        module = owner.__name__ if isinstance(owner, type(sys)) else type(owner).__module__
+    else:
+        return
+    stop.library = module.partition(".")[0]
+    stop.similar_names = difflib.get_close_matches(name, dir(owner), n=3, cutoff=0.8)

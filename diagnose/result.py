@@ -1,0 +1,85 @@
+"""The outcome of a check. Its fields are the JSON contract, and all that a report needs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from diagnose.errors import ExitCode
+
+SCHEMA = 1
+
+Severity = Literal["error", "warning", "note"]
+Status = Literal["passed", "failed", "inconclusive", "skipped", "not_applicable"]
+FixStatus = Literal["verified", "failed", "unverified"]
+
+
+@dataclass
+class Fix:
+    summary: str
+    safe: bool
+    diff: str
+    status: FixStatus
+    applied: bool = False
+    before: dict[str, Any] = field(default_factory=dict)
+    after: dict[str, Any] = field(default_factory=dict)
+    reason: str | None = None  # Why it is not verified, or was not applied.
+
+
+@dataclass
+class ExcerptLine:
+    line: int
+    text: str
+
+
+@dataclass
+class Finding:
+    code: str
+    probe: str
+    severity: Severity
+    message: str
+    file: str
+    line: int | None
+    cell: int | None = None
+    evidence: dict[str, Any] = field(default_factory=dict)
+    fix: Fix | None = None
+    advice: str | None = None
+    excerpt: list[ExcerptLine] = field(default_factory=list)
+    behind_fix: bool = False  # Seen only once an earlier finding's fix was in place.
+
+    @property
+    def remains(self) -> bool:
+        return self.severity != "note" and not (self.fix and self.fix.applied)
+
+
+@dataclass
+class ProbeResult:
+    name: str
+    status: Status
+    reason: str | None = None
+    details: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Result:
+    input: str
+    probes: list[ProbeResult] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    rehearsal: list[str] = field(default_factory=list)  # How the rehearsal differed from a real run.
+    diff: str = ""  # All that `--fix` writes, or would write.
+    error: str | None = None  # The input could not be read.
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.error:
+            return ExitCode.USAGE
+        if any(finding.remains for finding in self.findings):
+            return ExitCode.FINDINGS
+        if any(probe.status == "inconclusive" for probe in self.probes):
+            return ExitCode.INCONCLUSIVE
+        return ExitCode.CLEAN
+
+
+def overall_exit_code(results: Iterable[Result]) -> ExitCode:
+    codes = {result.exit_code for result in results}
+    ranked = (ExitCode.USAGE, ExitCode.FINDINGS, ExitCode.INCONCLUSIVE)
+    return next((code for code in ranked if code in codes), ExitCode.CLEAN)

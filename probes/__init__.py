@@ -1,0 +1,1 @@
+"""The built-in probes, one for each family of failure."""

@@ -1,0 +1,59 @@
+"""Labels that are missing, of the wrong kind or on the wrong tokens, and tensors that never learn."""
+
+from diagnose.evidence import Run
+from diagnose.probe import Case, Coverage, Probe
+
+from ..shared import example_of, why_unfinished
+from . import (
+    all_ignored,
+    column_dropped,
+    eos_not_learnt,
+    head_frozen,
+    head_size,
+    loss_on_probabilities,
+    mask_overwritten,
+    missing,
+    no_gradient,
+    not_optimized,
+    nothing_trains,
+    out_of_range,
+    padding_supervised,
+    shift,
+    single_output,
+    unusable_values,
+    wrong_type,
+)
+
+_RULES = (
+    *(missing, column_dropped, unusable_values, wrong_type, out_of_range, single_output, head_size),
+    *(loss_on_probabilities, all_ignored, shift, mask_overwritten, padding_supervised, eos_not_learnt),
+    *(nothing_trains, head_frozen, no_gradient, not_optimized),
+)
+
+
+def _what_was_seen(run: Run) -> str:
+    learning = sum(weight.has_gradient for weight in run.weights)
+    gradients = f"{learning} of {sum(weight.trainable for weight in run.weights)} trainable tensors get a gradient"
+    targets = run.targets
+    if targets is None:
+        return f"{gradients}; the loss is not one of torch's, so its targets were not checked"
+    if targets.total_rows is None:
+        return f"{gradients}; {targets.rows:,} rows checked"
+    every_class = ", covering every class" if targets.whole_column and not targets.per_token else ""
+    partly = targets.rows < targets.total_rows
+    return f"{gradients}; {targets.rows:,} of {targets.total_rows:,} rows checked{every_class if partly else ''}"
+
+
+def _coverage(case: Case) -> Coverage:
+    evidence = case.evidence
+    details = list(dict.fromkeys(_what_was_seen(run) for run in evidence.runs if run.backward_passes))
+    if reason := why_unfinished(case):
+        return Coverage("inconclusive", reason, details)
+    if details:
+        return Coverage("passed", details=details)
+    if evidence.runs and not evidence.training_runs:
+        return Coverage("not_applicable", "the job only evaluates")
+    return Coverage("inconclusive", "the job ended without training. If it needs arguments, they go after `--`")
+
+
+PROBE = Probe("labels", [module.RULE for module in _RULES], _coverage, example_of(__name__))

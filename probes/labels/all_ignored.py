@@ -1,0 +1,100 @@
+"""
+Rows have no token to learn from.
+
+## What is detected
+Rows in which every label is ignored, usually because truncation ends inside a masked prompt or a response marker
+never matches. Rows that SFTTrainer drops for that reason count too. It is an error for all rows, a warning from a
+fifth of them, and a note below that.
+
+## Why it hurts
+Such rows give no gradient. If all are like that, the job runs to the end, logs a loss of 0 and learns nothing.
+
+## Example
+```python
+labels = ([-100] * len(prompt) + reply)[:32]  # bad: the prompt alone is longer
+labels = ([-100] * len(prompt) + reply)[:128]  # good
+```
+
+## Fix safety
+Unsafe: longer rows change what is learnt, and need more memory.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from diagnose.evidence import Run
+from diagnose.fixes.editor import Editor
+from diagnose.jobs.program import Program
+from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+
+from ..shared import code_of, crash_text, subject_of
+from .effects import gradients_flow
+from .label_code import labels_site, settings_named
+
+_WARNING_SHARE = 0.2
+
+
+def _empty_rows(run: Run) -> tuple[int, int]:
+    setup, targets = run.trainer, run.targets
+    if setup and setup.rows_given and setup.rows_kept is not None and not setup.arguments.get("packing"):
+        if setup.rows_kept < setup.rows_given:
+            return setup.rows_given - setup.rows_kept, setup.rows_given
+    if targets is None or not targets.rows:
+        return 0, 0
+    # A masked language model leaves some short rows without a mask by chance.
+    generates = bool(run.model and (run.model.causal or run.model.encoder_decoder))
+    return (targets.unsupervised_rows if generates or not targets.supervised else 0), targets.rows
+
+
+def _limits(program: Program, length: int) -> list[ast.Constant]:
+    """The constants that cut rows to this length."""
+    bounds = [node.upper for node in program.nodes(ast.Slice) if node.upper]
+    bounds += [value for _, value in settings_named(program, "max_length")]
+    origins = dict.fromkeys(map(program.origin, bounds))
+    return [node for node in origins if isinstance(node, ast.Constant) and node.value == length]
+
+
+def check(case: Case) -> Iterator[Problem]:
+    program, editor = case.program, Editor(case.program)
+    for run in case.evidence.training_runs:
+        empty, rows = _empty_rows(run)
+        if not empty:
+            continue
+        code = code_of(case, run)
+        limit = run.trainer.arguments.get("max_length") if run.trainer and run.trainer.rows_given else None
+        length = limit or (run.targets.longest_row if run.targets else 0)
+        constants = _limits(program, length)
+        room = (run.model.max_positions if run.model else None) or 2**20
+        candidates = [
+            Candidate(
+                f"Keep up to {longer} tokens.",
+                [edit for node in constants for edit in editor.replace(node, str(longer))]
+                or (code.set(max_length=longer) if code and limit else []),
+            )
+            for longer in dict.fromkeys(min(length * factor, room) for factor in (2, 4, 8, 16))
+            if longer > length
+        ]
+        cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
+        yield Problem(
+            f"{'Every row has' if empty == rows else f'{empty:,} of {rows:,} rows have'} no supervised token.{cause}",
+            program.site(constants[0])
+            if constants
+            else code.setting_site("max_length")
+            if code and limit
+            else labels_site(program, run),
+            advice="Keep rows long enough to reach the answer, and check that the code that masks the prompt finds where it ends.",
+            severity="error" if empty == rows else "warning" if empty >= _WARNING_SHARE * rows else "note",
+            subject=subject_of(case, run),
+            evidence={"rows_without_supervision": empty, "rows_checked": rows},
+            candidates=candidates,
+            explains_crash=empty == rows and bool(crash_text(case, run)) and not run.backward_passes,
+        )
+
+
+def _effect(case: Case) -> Effect:
+    empty = sum(_empty_rows(run)[0] for run in case.evidence.training_runs)
+    rows = sum(_empty_rows(run)[1] for run in case.evidence.training_runs)
+    return Effect(empty <= rows // 100 and gradients_flow(case).seen, {"rows_without_supervision": empty})
+
+
+RULE = Rule("labels-all-ignored", __doc__, check, _effect, hides=("labels-eos", "labels-padding", "labels-shift"))

@@ -1,0 +1,84 @@
+"""
+Labels cannot be made into a tensor.
+
+## What is detected
+Labels that are text, that are missing (None or NaN) in some rows, or that differ in length under a collator that
+pads only the inputs.
+
+## Why it hurts
+The job fails at the first batch that holds such a row, or its loss turns to NaN, which Trainer logs as 0.
+
+## Example
+```python
+Trainer(model, args, DataCollatorWithPadding(tokenizer), data)  # bad: a label for each token
+Trainer(model, args, DataCollatorForSeq2Seq(tokenizer), data)  # good
+```
+
+## Fix safety
+Safe for a collator that pads the labels. Numbering classes or dropping rows is unsafe.
+"""
+
+import re
+from collections.abc import Iterator
+
+from diagnose.evidence import Run
+from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
+from diagnose.probe import Candidate, Case, Problem, Rule
+
+from ..shared import code_of, crash_text, subject_of
+from .effects import loss_is_computed
+from .label_code import labels_site
+
+_CANNOT_BATCH = re.compile(
+    r"Unable to create tensor|expected sequence of length|too many dimensions|invalid data type|equal size"
+    r"|Could not infer dtype|must be real number|cannot be interpreted as an integer|inhomogeneous"
+)
+
+
+def _each_way(code: TrainerCode | None, summary: str, method: str) -> list[Candidate]:
+    return [Candidate(summary, edits) for edits in code.transform_data(method)] if code else []
+
+
+def _problem(case: Case, run: Run) -> tuple[str, str, list[Candidate]] | None:
+    code, crash = code_of(case, run), crash_text(case, run)
+    column = (
+        next((each for each in run.trainer.columns if each.name in ("label", "labels")), None) if run.trainer else None
+    )
+    name = code.editor.quote(column.name, code.call) if code and code.call and column else "'labels'"
+    if (run.targets and run.targets.missing) or (column and column.missing):
+        rows = max(run.targets.missing if run.targets else 0, column.missing if column else 0)
+        drop = _each_way(code, "Leave out the rows without a label.", f".filter(lambda row: row[{name}] is not None)")
+        return f"{rows} of the rows have no label.", "Fill in those labels, or leave the rows out.", drop
+    if column is None or code is None or not _CANNOT_BATCH.search(crash):
+        return None
+    if column.kind == "str":
+        encode = [] if column.depth else _each_way(code, "Number the classes.", f".class_encode_column({name})")[:1]
+        return "The labels are text, and the loss needs numbers.", "Map each class name to an integer from 0.", encode
+    tokenizer = tokenizer_name(case.program, code.call)
+    if column.depth == 0 or ("Unable to create" in crash and "label" not in crash):
+        return None
+    generates = bool(run.model and (run.model.causal or run.model.encoder_decoder))
+    collator = "DataCollatorForSeq2Seq" if generates else "DataCollatorForTokenClassification"
+    fix = Candidate(
+        f"Use {collator}, which pads labels.", code.use_collator(collator, tokenizer) if tokenizer else [], True
+    )
+    return "The labels differ in length, and the collator does not pad them.", f"Use {collator}.", [fix]
+
+
+def check(case: Case) -> Iterator[Problem]:
+    for run in case.evidence.training_runs:
+        if found := _problem(case, run):
+            crash, code = crash_text(case, run), code_of(case, run)
+            yield Problem(
+                found[0],
+                code.given_site("data_collator" if "collator" in found[0] else "train_dataset")
+                if code
+                else labels_site(case.program, run),
+                advice=found[1],
+                subject=subject_of(case, run),
+                candidates=found[2],
+                explains_crash=_CANNOT_BATCH.search(crash) is not None,
+            )
+
+
+RULE = Rule("labels-unusable-values", __doc__, check, loss_is_computed)

@@ -1,0 +1,56 @@
+"""What the built-in probes have in common."""
+
+from collections.abc import Callable, Iterator
+from importlib import resources
+
+from diagnose.evidence import Run, TrainerSetup
+from diagnose.fixes.trainer_code import TrainerCode
+from diagnose.probe import Case
+
+
+def example_of(package: str) -> Callable[[], str]:
+    return lambda: resources.files(package).joinpath("example.txt").read_text(encoding="utf-8")
+
+
+def why_unfinished(case: Case) -> str | None:
+    """Why the rehearsal does not cover the whole job, if it does not."""
+    evidence, stop = case.evidence, case.evidence.stop
+    if stop is None:
+        return f"diagnose could not observe {'; '.join(evidence.blind_spots)}" if evidence.blind_spots else None
+    where = f"at {case.program.job.describe(stop.site)}, " if stop.site else ""
+    if stop.kind == "exception":
+        return f"{where}the job stops with {stop.error_type}"
+    extra = ""
+    if stop.kind == "timeout":
+        extra = ". Raise --timeout if it is only slow"
+    elif stop.kind == "exit" and (lines := evidence.output.strip().splitlines()):
+        extra = f" after printing {lines[-1][:300]!r}"
+        extra += ". The script's own arguments go after `--`" if "usage:" in evidence.output else ""
+    elif stop.kind == "unavailable" and evidence.withheld:
+        extra = f". The rehearsal ran without {', '.join(evidence.withheld)}"
+    return f"{where}{stop.message}{extra}"
+
+
+def trainer_runs(case: Case) -> Iterator[tuple[Run, TrainerSetup, TrainerCode]]:
+    for run in case.evidence.runs:
+        if run.trainer:
+            yield run, run.trainer, TrainerCode(case.program, run.trainer)
+
+
+def code_of(case: Case, run: Run) -> TrainerCode | None:
+    return TrainerCode(case.program, run.trainer) if run.trainer else None
+
+
+def subject_of(case: Case, run: Run) -> str:
+    """Runs that come from one line, such as the folds of a cross-validation, share their findings."""
+    return str(list(dict.fromkeys(each.site for each in case.evidence.runs)).index(run.site))
+
+
+def crash_text(case: Case, run: Run) -> str:
+    """The exception that ended this run, or nothing."""
+    crash = case.evidence.crash
+    return crash.headline if crash and run is case.evidence.runs[-1] and not run.finished else ""
+
+
+def listed(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,14 @@
+"""One JSON object for each input, one a line."""
+
+import json
+from dataclasses import asdict
+
+from diagnose.result import SCHEMA, Result
+
+from .quiet import QuietReporter
+
+
+class JsonReporter(QuietReporter):
+    def report(self, result: Result) -> None:
+        memory = {"device": None, "host": None, "ipu": None}  # No probe predicts memory yet.
+        print(json.dumps({"schema": SCHEMA, **asdict(result), "memory": memory}, allow_nan=False), flush=True)

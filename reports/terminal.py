@@ -1,0 +1,162 @@
+"""The report that people read."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+from diagnose.errors import ExitCode
+from diagnose.result import Finding, Fix, ProbeResult, Result
+
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_STATUS_STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
+_DIFF_STYLES = {"+": "green", "-": "red"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MAX_WIDTH = 110
+
+
+def _text(*parts: str | tuple[str, str]) -> Text:
+    """Users' text stays text: no markup is read, and no control character reaches the terminal."""
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    return Text.assemble(*((_CONTROL.sub(lambda c: ascii(c[0])[1:-1], text), style) for text, style in styled))
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_value, value)) or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def _location(finding: Finding) -> str:
+    if finding.cell:
+        return f"{finding.file}, cell {finding.cell}, line {finding.line}"
+    return f"{finding.file}:{finding.line}" if finding.line else finding.file
+
+
+class TerminalReporter:
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(highlight=False)
+        self._errors = Console(stderr=True, highlight=False)
+        self._status: Status | None = None
+
+    def progress(self, message: str) -> None:
+        if not self._errors.is_terminal:
+            return
+        if self._status is None:
+            self._status = self._errors.status("")
+            self._status.start()
+        self._status.update(_text(message))
+
+    def close(self) -> None:
+        if self._status:
+            self._status.stop()
+            self._status = None
+
+    def preview(self, findings: Sequence[Finding]) -> None:
+        if findings:
+            self._line(("From the source alone:", "bold"))
+            for finding in findings:
+                self._wrapped(f"{_location(finding)}  ", finding.message, indent=2)
+            self._line()
+
+    def report(self, result: Result) -> None:
+        self.close()
+        if result.error:
+            self._errors.print(_text("diagnose: ", result.error), soft_wrap=True)
+            return
+        for finding in result.findings:
+            self._finding(finding)
+        self._line((result.input, "bold"))
+        width = max((len(probe.name) for probe in result.probes), default=0)
+        said: set[str | None] = set()
+        for probe in result.probes:
+            self._probe(probe, width, repeated=probe.status == "inconclusive" and probe.reason in said)
+            said.add(probe.reason)
+        if result.rehearsal:
+            self._wrapped((f"Rehearsed {'; '.join(result.rehearsal)}.", "dim"), indent=2)
+        self._wrapped(*_summary(result), indent=0)
+
+    def _line(self, *parts: str | tuple[str, str]) -> None:
+        self._console.print(_text(*parts), soft_wrap=True)
+
+    def _wrapped(self, *parts: str | tuple[str, str], indent: int, hanging: int = 0) -> None:
+        width = min(self._console.width, _MAX_WIDTH) if self._console.is_terminal else _MAX_WIDTH
+        for number, line in enumerate(_text(*parts).wrap(self._console, max(width - indent - hanging, 20))):
+            line.rstrip()
+            self._console.print(Text(" " * (indent + (hanging if number else 0))) + line, soft_wrap=True)
+
+    def _finding(self, finding: Finding) -> None:
+        style = _SEVERITY_STYLES[finding.severity]
+        self._line((finding.severity, style), (f"[{finding.code}] ", "bold"), _location(finding))
+        self._wrapped(finding.message, indent=2)
+        if finding.behind_fix:
+            self._wrapped(("This shows once another finding is fixed.", "dim"), indent=2)
+        self._line()
+        for line in finding.excerpt:
+            here = line.line == finding.line
+            gutter = (f"  {'>' if here else ' '} {line.line:>4} | ", style if here else "dim")
+            self._line(gutter, (line.text, "" if here else "dim"))
+        if finding.excerpt:
+            self._line()
+        for name, value in finding.evidence.items():
+            self._wrapped((f"{name.replace('_', ' ')}: ", "dim"), _value(value), indent=2, hanging=2)
+        if finding.fix and finding.fix.status != "failed":
+            self._fix(finding.fix)
+        elif finding.advice:
+            self._wrapped(("Advice: ", "bold"), finding.advice, indent=2)
+        self._line()
+
+    def _fix(self, fix: Fix) -> None:
+        state = "applied" if fix.applied else fix.status
+        grade = "safe" if fix.safe else "changes what is learnt"
+        colour = "green" if fix.status == "verified" else "yellow"
+        self._wrapped(("Fix", "bold"), " (", (state, colour), f", {grade}): ", fix.summary, indent=2)
+        lines = [line.removesuffix("\r") for line in fix.diff.removesuffix("\n").split("\n")]
+        files = [line for line in lines if line.startswith("+++ ")]
+        for line in lines:
+            if line.startswith("+++ ") and len(files) > 1:
+                self._line((f"    {line[4:]}", "dim"))
+            elif line.startswith("@@") and sum(each.startswith("@@") for each in lines) > 1:
+                self._line(("    ...", "dim"))
+            elif line[:1] in _DIFF_STYLES and not line.startswith(("+++ ", "--- ")):
+                self._line((f"    {line[0]} {line[1:]}", _DIFF_STYLES[line[0]]))
+        for name, after in fix.after.items():
+            if after != fix.before.get(name):
+                change = f"{_value(fix.before.get(name))} -> {_value(after)}"
+                self._wrapped((f"{name.replace('_', ' ')}: ", "dim"), change, indent=2, hanging=2)
+        if fix.reason:
+            self._wrapped((f"{fix.reason[0].upper()}{fix.reason[1:].rstrip('.')}.", "yellow"), indent=2)
+
+    def _probe(self, probe: ProbeResult, width: int, repeated: bool) -> None:
+        status = (f"{probe.status.replace('_', ' '):<15}", _STATUS_STYLES.get(probe.status, "dim"))
+        remarks = "; ".join(filter(None, ["for the same reason" if repeated else probe.reason, *probe.details]))
+        self._wrapped(f"{probe.name:<{width}}  ", status, remarks, indent=2, hanging=width + 17)
+
+
+def _summary(result: Result) -> list[str | tuple[str, str]]:
+    remaining = [finding for finding in result.findings if finding.remains]
+    applied = sum(bool(finding.fix and finding.fix.applied) for finding in result.findings)
+    parts: list[str | tuple[str, str]] = [(f"Fixed {_count(applied, 'finding')}. ", "bold green")] if applied else []
+    if result.exit_code is ExitCode.INCONCLUSIVE:
+        return [*parts, ("Not fully checked, so this is not a pass.", "bold yellow")]
+    if not remaining:
+        checked = ", ".join(probe.name for probe in result.probes if probe.status == "passed") or "nothing"
+        return [*parts, (f"No problems {'remain' if applied else 'found'} in what was checked: {checked}.", "green")]
+    counts = Counter(finding.severity for finding in remaining)
+    parts.append((", ".join(_count(number, name) for name, number in sorted(counts.items())) + ".", "bold"))
+    ready = [f.fix for f in remaining if f.fix and f.fix.status == "verified" and not f.fix.reason]
+    if safe := sum(fix.safe for fix in ready):
+        parts.append(f" --fix applies {_count(safe, 'verified fix')}.")
+    if len(ready) > safe:
+        parts.append(f" --fix --unsafe-fixes applies {_count(len(ready), 'verified fix')}.")
+    return parts
