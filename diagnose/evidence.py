@@ -36,6 +36,7 @@ class Stop:
     stack: list[Site] = field(default_factory=list)  # The user's frames, outermost first.
     phase: Phase = "setup"
     perturbed: bool = False  # By then a twin, a sample or a shortened loop had changed the job.
+    after_model_ran: bool = False  # So the job may have acted on what random weights gave.
     library: str | None = None  # The package that lacks the name, for an import or attribute error.
     similar_names: list[str] = field(default_factory=list)
 
@@ -158,6 +159,7 @@ class Schedule:
 class Generation:
     limit: int  # New tokens.
     limit_is_default: bool
+    rows: int = 1
     reference_lengths: list[int] = field(default_factory=list)
     site: Site | None = None
 

@@ -77,5 +77,5 @@ class Probe:
     name: str
     rules: Sequence[Rule]
     coverage: Callable[[Case], Coverage]
-    example: Callable[[], str]  # A script that runs offline and exits non-zero because of one such fault.
+    example: Callable[[], str]  # A script that runs offline, and crashes or prints FAILED until it is fixed.
     static: bool = False  # It can reach a verdict from the source alone.

@@ -47,9 +47,10 @@ def subject_of(case: Case, run: Run) -> str:
 
 
 def crash_text(case: Case, run: Run) -> str:
-    """The exception that ended this run, or nothing."""
+    """The exception that ended this run's training, or nothing."""
     crash = case.evidence.crash
-    return crash.headline if crash and run is case.evidence.runs[-1] and not run.finished else ""
+    in_training = crash is not None and crash.phase not in ("evaluation", "metrics")
+    return crash.headline if crash and in_training and run is case.evidence.runs[-1] and not run.finished else ""
 
 
 def listed(names: list[str], most: int = 3) -> str:

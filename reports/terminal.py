@@ -90,10 +90,13 @@ class TerminalReporter:
         self._console.print(_text(*parts), soft_wrap=True)
 
     def _wrapped(self, *parts: str | tuple[str, str], indent: int, hanging: int = 0) -> None:
+        """The first `hanging` characters stand to the left of the wrapped rest."""
         width = min(self._console.width, _MAX_WIDTH) if self._console.is_terminal else _MAX_WIDTH
-        for number, line in enumerate(_text(*parts).wrap(self._console, max(width - indent - hanging, 20))):
+        text = _text(*parts)
+        for number, line in enumerate(text[hanging:].wrap(self._console, max(width - indent - hanging, 20))):
+            line = Text(" " * indent) + (Text(" " * hanging) if number else text[:hanging]) + line
             line.rstrip()
-            self._console.print(Text(" " * (indent + (hanging if number else 0))) + line, soft_wrap=True)
+            self._console.print(line, soft_wrap=True)
 
     def _finding(self, finding: Finding) -> None:
         style = _SEVERITY_STYLES[finding.severity]
@@ -123,13 +126,17 @@ class TerminalReporter:
         self._wrapped(("Fix", "bold"), " (", (state, colour), f", {grade}): ", fix.summary, indent=2)
         lines = [line.removesuffix("\r") for line in fix.diff.removesuffix("\n").split("\n")]
         files = [line for line in lines if line.startswith("+++ ")]
+        number, previous = 0, ""
         for line in lines:
-            if line.startswith("+++ ") and len(files) > 1:
+            if line.startswith("+++ ") and (len(files) > 1 or ":cell " in line):
                 self._line((f"    {line[4:]}", "dim"))
-            elif line.startswith("@@") and sum(each.startswith("@@") for each in lines) > 1:
-                self._line(("    ...", "dim"))
+            elif hunk := re.match(r"@@ -(\d+)", line):
+                number = int(hunk[1])
             elif line[:1] in _DIFF_STYLES and not line.startswith(("+++ ", "--- ")):
-                self._line((f"    {line[0]} {line[1:]}", _DIFF_STYLES[line[0]]))
+                shown = number if line[0] == "-" or previous != "-" else ""
+                self._line((f"    {shown:>4} ", "dim"), (f"{line[0]} {line[1:]}", _DIFF_STYLES[line[0]]))
+            number += line[:1] in (" ", "-") and not line.startswith("--- ")
+            previous = line[:1] if line[:1] != "+" else previous
         for name, after in fix.after.items():
             if after != fix.before.get(name):
                 change = f"{_value(fix.before.get(name))} -> {_value(after)}"

@@ -35,18 +35,19 @@ def show_example(probe: Probe, probes: Sequence[Probe], rehearser: Rehearser) ->
         name = f"{probe.name}_example.py"
         Path(folder, name).write_text(probe.example(), encoding="utf-8")
 
-        def runs_to_the_end() -> bool:
+        def is_healthy() -> bool:
             evidence = rehearser.rehearse(load_job(name, cwd=Path(folder)), Fidelity.REAL)
             if evidence.stop and evidence.stop.kind == "unavailable":
                 raise UsageError(
                     f"The examples need torch, transformers, datasets and accelerate: {evidence.stop.message}."
                 )
-            lines = [*evidence.output.strip().splitlines()[-4:], *([evidence.stop.headline] if evidence.stop else [])]
+            printed = [line for line in evidence.output.splitlines() if line and not line.startswith("[transformers]")]
+            lines = [*printed[-2:], *([evidence.stop.headline] if evidence.stop else [])]
             print(textwrap.indent("\n".join(lines), "    "), flush=True)
-            return evidence.finished
+            return evidence.finished and "FAILED" not in evidence.output
 
         print(f"\n== {probe.name} ==\n\n1. The job, run in full:\n", flush=True)
-        failed = not runs_to_the_end()
+        failed = not is_healthy()
         print(f"\n2. diagnose check {name} --fix --unsafe-fixes\n", flush=True)
         with closing(load_reporter("text")) as reporter:
             checker = Checker(probes, rehearser, Options(fix=True, unsafe_fixes=True), reporter.progress)
@@ -54,4 +55,4 @@ def show_example(probe: Probe, probes: Sequence[Probe], rehearser: Rehearser) ->
             reporter.report(result)
         fixed = any(finding.probe == probe.name and finding.fix and finding.fix.applied for finding in result.findings)
         print("\n3. The fixed job, run in full:\n", flush=True)
-        return runs_to_the_end() and failed and fixed
+        return is_healthy() and failed and fixed

@@ -12,6 +12,8 @@ from diagnose.rehearsal.protocol import Fidelity
 
 Key = tuple[str, str]
 
+_MAX_WHOLE_STEPS = 500
+
 
 @dataclass(frozen=True)
 class Found:
@@ -55,13 +57,19 @@ def apply_rules(probes: Sequence[Probe], program: Program, evidence: Evidence) -
     return Assessment(case, found)
 
 
+def _may_need_whole_loops(twin: Evidence) -> bool:
+    """A short job that fails after its shortened training is worth running in full."""
+    short = all(run.schedule.total_steps <= _MAX_WHOLE_STEPS for run in twin.runs if run.schedule)
+    return twin.crash is not None and twin.shortened and short and not twin.sampled
+
+
 class Assessor:
     """Assesses one job and its patched copies."""
 
     def __init__(self, probes: Sequence[Probe], rehearse: Callable[[Job, Fidelity], Evidence]) -> None:
         self._probes = probes
         self._rehearse = rehearse
-        self._twin_works = True
+        self._fidelity = Fidelity.TWIN  # Until the job turns out to need more.
         self._confirmed: set[Key] = set()
 
     def assess(self, job: Job) -> Assessment:
@@ -70,8 +78,8 @@ class Assessor:
         def look(fidelity: Fidelity) -> Assessment:
             return apply_rules(self._probes, program, self._rehearse(job, fidelity))
 
-        if not self._twin_works:
-            return self._trusted(look(Fidelity.FULL), None)
+        if self._fidelity is not Fidelity.TWIN:
+            return self._trusted(look(self._fidelity), None)
         twin = look(Fidelity.TWIN)
         doubted = self._doubted(twin)
         if not doubted:
@@ -80,10 +88,17 @@ class Assessor:
         if doubted <= full.faults.keys() and not twin.evidence.crash:
             self._confirmed |= doubted
             return twin
-        if full.evidence.crash or full.evidence.finished or full.evidence.progress > twin.evidence.progress:
-            self._twin_works = crash.same_crash(full.evidence.crash, twin.evidence.crash)
+        if full.evidence.crash or full.evidence.finished:
+            if not crash.same_crash(full.evidence.crash, twin.evidence.crash):
+                self._fidelity = Fidelity.FULL
             return full
-        return self._unconfirmed(twin, doubted)
+        if _may_need_whole_loops(twin.evidence):
+            whole = look(Fidelity.WHOLE)
+            if whole.evidence.finished or (whole.evidence.crash and not whole.evidence.crash.perturbed):
+                self._fidelity = Fidelity.WHOLE
+                return whole
+        further = full.evidence.stop is not None and full.evidence.stop.kind in ("doubtful", "unavailable", "refused")
+        return full if further else self._unconfirmed(twin, doubted)
 
     def _doubted(self, twin: Assessment) -> set[Key]:
         stop = twin.evidence.crash

@@ -63,9 +63,13 @@ class Checker:
 
     def _rehearse(self, job: Job, fidelity: Fidelity) -> Evidence:
         assert self.rehearser
+        timeout = self.options.timeout
         if fidelity is Fidelity.FULL:
             self.progress("rehearsing on the full-shape model")
-        return self.rehearser.rehearse(job, fidelity, self.options.timeout, self.options.substitutes)
+        elif fidelity is Fidelity.WHOLE:  # Only a hope, so it gets a share of the time.
+            self.progress("rehearsing with the loops at full length")
+            timeout /= 6
+        return self.rehearser.rehearse(job, fidelity, timeout, self.options.substitutes)
 
     def _write(self, job: Job, repair: Repair, result: Result) -> None:
         patched, fixes = repair.to_write(self.options.unsafe_fixes)

@@ -57,16 +57,16 @@ def is_the_jobs_own(full: Evidence, on_twin: Stop | None) -> bool:
     if crash.phase in _IN_A_STEP:
         same_place = on_twin is not None and (on_twin.stack, on_twin.error_type) == (crash.stack, crash.error_type)
         return same_crash(crash, on_twin) or (not full.batches_trimmed and (has_values or same_place))
-    if crash.phase == "setup" and (full.sampled or any(run.backward_passes or run.evaluations for run in full.runs)):
+    if crash.phase == "setup" and (full.sampled or crash.after_model_ran):
         return _ignores_values(crash, full) and (has_values or same_crash(crash, on_twin))
     return same_crash(crash, on_twin) or (has_values and not full.shortened and not full.sampled)
 
 
 def _ignores_values(crash: Stop, evidence: Evidence) -> bool:
-    """Code after training may count on a good model, a full history or every row. These errors cannot come from that."""
+    """A job may count on a good model, a full history or every row. These errors cannot come from that."""
     if crash.error_type == "KeyError":
         return crash.message.startswith(("'", '"')) and not evidence.sampled and not evidence.placeholder_metrics
     if crash.error_type == "ValueError":
-        return not any(run.backward_passes for run in evidence.runs) and not re.search(r"\d", crash.message)
+        return not crash.after_model_ran and not re.search(r"\d", crash.message)
     certain = ("AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "SyntaxError")
     return crash.error_type in certain and "NoneType" not in crash.message

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from diagnose.jobs.program import Argument, Located, Program
+from diagnose.jobs.program import Argument, Located, Program, last_name
 from diagnose.jobs.source import Edit
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp, ast.Constant)
@@ -125,6 +125,12 @@ class Editor:
         existing = self.program.keywords(call).get(name)
         if existing is None:
             return self.add_keyword(call, name, literal)
+        default = self.program.origin(existing.value)
+        name_uses = [each for each in self.program.nodes(ast.Attribute) if each.attr == last_name(existing.value)]
+        if isinstance(existing.value, ast.Attribute) and isinstance(default, ast.Constant) and len(name_uses) == 1:
+            return self.replace(default, literal)
+        if isinstance(existing.value, ast.Attribute) and self.program.on_command_line(existing.value.attr):
+            return []  # A constant here would silently override the user's own option.
         binding = self.program.definition(existing.value)
         constant = self.program.assigned_value(binding)
         if binding and isinstance(constant, ast.Constant) and len(self.program.uses(binding)) == 1:
@@ -163,7 +169,9 @@ class Editor:
             if alias.name == module and isinstance(program.parent(alias), ast.Import):
                 return f"{alias.asname or module}.{name}", []
         if siblings:
-            following = next((alias for alias in siblings if alias.name > name), siblings[-1])
+            following = next((alias for alias in siblings if alias.name > name), None)
+            if following is None:
+                return name, self._add_item(siblings[-1], name, closing=0)
             start, indent = program.span(following)[0], self._before_on_line(following)
             return name, self._edit(following, start, start, f"{name}, " if indent.strip() else f"{name},\n{indent}")
         outermost = [each for each in (near, *program.ancestors(near)) if isinstance(each, ast.stmt)][-1]

@@ -30,7 +30,7 @@ class TrainerCode:
 
     def given_site(self, name: str) -> Site | None:
         node = self.given(name)
-        return self.program.site(node) if node else self.setup.built.site
+        return self.program.site(self.program.resolve(node)) if node else self.setup.built.site
 
     def setting(self, name: str) -> ast.expr | None:
         """The expression that sets a training argument."""

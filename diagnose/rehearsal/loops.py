@@ -67,7 +67,7 @@ class Loops:
         counts_turns = counters[0] <= 2 and all(b - a <= 1 for a, b in itertools.pairwise(counters[-8:]))
         known = counts_turns and None not in lengths and remainder == 0
         branch.counter_limit = math.prod(filter(None, lengths)) if known else None
-        if due or branch.taken or self._stage.real or not training or not self._active[-1].on_last_turn:
+        if due or branch.taken or not self._stage.shortens or not training or not self._active[-1].on_last_turn:
             return due
         self._stage.evidence.shortened = True
         return True

@@ -11,6 +11,7 @@ from diagnose.evidence import Evidence
 class Fidelity(StrEnum):
     TWIN = "twin"  # Shrunken models, a small sample and very short loops.
     FULL = "full"  # Models of their real shape, with another sample and other loop lengths.
+    WHOLE = "whole"  # Shrunken models, with every row and every turn of every loop.
     REAL = "real"  # Only the guard. For jobs that are known to be tiny.
 
 
@@ -24,6 +25,7 @@ class Limits:
     sample_rows: int
 
 
+_UNLIMITED = Limits(*[2**62] * 6)
 # Every limit differs between TWIN and FULL, so a failure that one of them caused does not repeat exactly.
 LIMITS = {
     Fidelity.TWIN: Limits(
@@ -32,7 +34,8 @@ LIMITS = {
     Fidelity.FULL: Limits(
         training_turns=2, inference_turns=24, evaluation_batches=8, batch_rows=32, batch_tokens=2048, sample_rows=20000
     ),
-    Fidelity.REAL: Limits(*[2**62] * 6),
+    Fidelity.WHOLE: _UNLIMITED,
+    Fidelity.REAL: _UNLIMITED,
 }
 
 

@@ -1,5 +1,6 @@
 """What the parts of one rehearsal share: the request, the evidence so far, and where the job is."""
 
+import inspect
 import os
 import sys
 import sysconfig
@@ -50,6 +51,14 @@ class Stage:
     def real(self) -> bool:
         return self.request.fidelity is Fidelity.REAL
 
+    @property
+    def shortens(self) -> bool:
+        return self.request.fidelity in (Fidelity.TWIN, Fidelity.FULL)
+
+    @property
+    def shrinks(self) -> bool:
+        return self.request.fidelity in (Fidelity.TWIN, Fidelity.WHOLE)
+
     def shared(self, kind: type) -> Any:
         """This rehearsal's one instance of a class that takes the stage."""
         if kind not in self._shared:
@@ -86,8 +95,7 @@ class Stage:
 
     def function_site(self, function: Any) -> Site | None:
         """Where the user defined a function, method, partial or callable object."""
-        function = getattr(function, "func", function)
-        function = getattr(function, "__wrapped__", function)
+        function = inspect.unwrap(getattr(function, "func", function))
         code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
         file = self.user_file(code.co_filename) if code else None
         return Site(file, code.co_firstlineno) if code and file else None

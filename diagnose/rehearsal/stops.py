@@ -67,6 +67,7 @@ def describe(stage: Stage, error: BaseException) -> Stop | None:
         stop.error_type = type(error).__name__
         stop.phase = vars(error).get("diagnose_phase", "setup")
         stop.perturbed = bool(evidence.model_shape or evidence.sampled or evidence.shortened)
+        stop.after_model_ran = stage.activity.forward_passes > 0
         _note_missing_name(stop, error)
     return stop
 
@@ -104,6 +105,7 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
 
 
 def _note_missing_name(stop: Stop, error: BaseException) -> None:
+    owner: object
     if isinstance(error, ImportError) and error.name:
         found = re.search(r"cannot import name '(\w+)'", str(error))
         owner, name, module = sys.modules.get(error.name), found[1] if found else "", error.name

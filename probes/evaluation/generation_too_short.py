@@ -19,6 +19,7 @@ Seq2SeqTrainingArguments("out", predict_with_generate=True, generation_max_lengt
 Safe: it changes only evaluation.
 """
 
+import re
 from collections.abc import Iterator
 
 from diagnose.evidence import Generation, Site
@@ -30,14 +31,19 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from ..labels.label_code import settings_named
 from .calls import evaluations
 
+_TEXT_METRICS = re.compile(r"bleu|rouge|chrf|meteor|exact.?match|\b(wer|cer)\b", re.I)
+
 
 def _generations(case: Case) -> Iterator[tuple[Generation, list[int], TrainerCode | None]]:
     for *_, code, evaluation in evaluations(case):
         if evaluation.generation and evaluation.metrics:
             yield evaluation.generation, evaluation.generation.reference_lengths, code
-    for run in case.evidence.training_runs:
+    # Without a text metric in the job, its own generation is only a demonstration.
+    scores_text = any(_TEXT_METRICS.search(source.text) for source in case.program.job.sources.values())
+    for run in case.evidence.training_runs if scores_text else ():
         for inference in case.evidence.inferences:
-            if inference.generation and inference.in_loop and run.model and run.model.encoder_decoder and run.targets:
+            many = inference.generation is not None and (inference.in_loop or inference.generation.rows > 1)
+            if inference.generation and many and run.model and run.model.encoder_decoder and run.targets:
                 yield inference.generation, run.targets.lengths, None
 
 
@@ -72,9 +78,10 @@ def check(case: Case) -> Iterator[Problem]:
             continue
         longest = max(lengths + [n for run in case.evidence.runs if run.targets for n in run.targets.lengths])
         wanted = -(-(longest + 2) // 16) * 16
+        source = "the default of " if generation.limit_is_default else ""
         site, candidates = _remedies(case.program, generation, code, wanted)
         yield Problem(
-            f"Generation stops after {'the default of ' if generation.limit_is_default else ''}{generation.limit} tokens, "
+            f"Generation stops after {source}{generation.limit} tokens, "
             f"and {cut} of {len(lengths)} references are longer. The metrics score cut-off text.",
             site,
             advice=f"Set `{'generation_max_length' if code else 'max_new_tokens'}` to at least {wanted}.",

@@ -55,7 +55,7 @@ def check(case: Case) -> Iterator[Problem]:
             "Return {name: value}.",
         )
     elif call.repair:
-        message = f"The predictions are a tuple of {call.outputs} model outputs, and `compute_metrics` takes them for one array."
+        message = f"The predictions are a tuple of {call.outputs} outputs, and `compute_metrics` expects one array."
         advice, edits = (
             "Use the first item, which holds the logits.",
             _take_first(case.program, case.program.function_at(call.site)),

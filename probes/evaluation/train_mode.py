@@ -54,8 +54,9 @@ def check(case: Case) -> Iterator[Problem]:
         site = inference.stack[-1]
         calls = case.program.calls_at(site)
         yield Problem(
-            f"The model runs here in training mode, with {inference.random_layers} dropout or batch-norm layers active.",
+            "The model runs here in training mode, so dropout or batch norm is active.",
             site,
+            evidence={"layers_in_training_mode": inference.random_layers},
             advice="Call `model.eval()` before this, and `model.train()` before training goes on.",
             severity="note" if inference.generation and not inference.in_loop else "warning",
             subject=case.program.text(calls[0]) if calls else "",

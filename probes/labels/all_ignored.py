@@ -36,9 +36,9 @@ _WARNING_SHARE = 0.2
 
 def _empty_rows(run: Run) -> tuple[int, int]:
     setup, targets = run.trainer, run.targets
-    if setup and setup.rows_given and setup.rows_kept is not None and not setup.arguments.get("packing"):
-        if setup.rows_kept < setup.rows_given:
-            return setup.rows_given - setup.rows_kept, setup.rows_given
+    given, kept = (setup.rows_given, setup.rows_kept) if setup and not setup.arguments.get("packing") else (None, None)
+    if given and kept is not None and kept < given:
+        return given - kept, given
     if targets is None or not targets.rows:
         return 0, 0
     # A masked language model leaves some short rows without a mask by chance.
@@ -74,15 +74,16 @@ def check(case: Case) -> Iterator[Problem]:
             for longer in dict.fromkeys(min(length * factor, room) for factor in (2, 4, 8, 16))
             if longer > length
         ]
+        extent = "No row has a" if empty == rows else f"{empty:,} of {rows:,} rows have no"
         cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
         yield Problem(
-            f"{'Every row has' if empty == rows else f'{empty:,} of {rows:,} rows have'} no supervised token.{cause}",
+            f"{extent} supervised token.{cause}",
             program.site(constants[0])
             if constants
             else code.setting_site("max_length")
             if code and limit
             else labels_site(program, run),
-            advice="Keep rows long enough to reach the answer, and check that the code that masks the prompt finds where it ends.",
+            advice="Keep rows long enough to reach the answer, and check how the end of the prompt is found.",
             severity="error" if empty == rows else "warning" if empty >= _WARNING_SHARE * rows else "note",
             subject=subject_of(case, run),
             evidence={"rows_without_supervision": empty, "rows_checked": rows},

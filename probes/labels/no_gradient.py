@@ -53,9 +53,8 @@ def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterato
         if site and node.end_lineno == site.line and program.site(node).file == site.file
     ]
     for node in here if cut == "detach" else ():
-        call = program.parent(node)
-        if node.attr == "data" or (node.attr == "detach" and isinstance(call, ast.Call)):
-            whole = call if node.attr == "detach" and isinstance(call, ast.Call) else node
+        whole = program.parent(node) if node.attr == "detach" else node
+        if node.attr in ("data", "detach") and isinstance(whole, ast.expr):
             yield Candidate("Keep the result in the graph.", editor.replace(whole, program.text(node.value)))
     for call in program.calls("no_grad", "inference_mode") if cut == "no_grad" and site else ():
         block = program.statement(call)

@@ -81,11 +81,12 @@ def check(case: Case) -> Iterator[Problem]:
             loss.failed and "out of bounds" not in crash_text(case, run) and "between" not in crash_text(case, run)
         ):
             continue
+        lowest, highest = targets.values[0], targets.values[-1]
         allowed = "0 to 1" if loss.kind == "binary" else f"0 to {loss.classes - 1}"
         yield Problem(
-            f"The labels run from {targets.values[0]:g} to {targets.values[-1]:g}, and {loss.function} takes {allowed}.",
+            f"The labels run from {lowest:g} to {highest:g}, and {loss.function} takes {allowed}.",
             labels_site(case.program, run),
-            advice=f"Number the classes from 0 and give the model one output for each. Mark ignored targets with {loss.ignore_index}.",
+            advice=f"Number the classes from 0, with one output for each. Mark ignored targets {loss.ignore_index}.",
             subject=subject_of(case, run),
             evidence={"labels_out_of_range": outside[:8], "rows_checked": targets.rows},
             candidates=list(_candidates(case, run, loss, targets)),
@@ -96,7 +97,7 @@ def check(case: Case) -> Iterator[Problem]:
             yield Problem(
                 f"The batch holds token {run.model.largest_token}, for which the model has no embedding.",
                 run.forward_site,
-                advice="Call `model.resize_token_embeddings(len(tokenizer))` after adding tokens, and use the model's own tokenizer.",
+                advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
                 subject=subject_of(case, run),
                 candidates=list(_resize(case)),
                 explains_crash=True,

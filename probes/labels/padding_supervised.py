@@ -43,9 +43,9 @@ def _producer(program: Program, node: ast.expr) -> ast.expr:
 
 def _at_the_padding(program: Program, run: Run) -> Iterator[Candidate]:
     editor = Editor(program)
-    for call, value in settings_named(program, "label_pad_token_id"):
+    for maker, value in settings_named(program, "label_pad_token_id"):
         if program.text(value) != "-100":
-            yield Candidate(_SUMMARY, editor.set_keyword(call, "label_pad_token_id", -100))
+            yield Candidate(_SUMMARY, editor.set_keyword(maker, "label_pad_token_id", -100))
     collator = run.trainer.collator.class_name if run.trainer and run.trainer.collator else ""
     for made in label_expressions(program)[:2]:
         call = _producer(program, made)
@@ -55,9 +55,11 @@ def _at_the_padding(program: Program, run: Run) -> Iterator[Candidate]:
         if isinstance(call, ast.Call) and last_name(call) == "pad_sequence":
             yield Candidate(_SUMMARY, editor.set_keyword(call, "padding_value", -100))
         for product in (node for node in ast.walk(program.resolve(made)) if isinstance(node, ast.BinOp)):
-            if isinstance(product.op, ast.Mult) and isinstance(product.left, ast.List) and len(product.left.elts) == 1:
-                if program.text(product.left.elts[0]) != "-100":
-                    yield Candidate(_SUMMARY, editor.replace(product.left.elts[0], "-100"))
+            filler = (
+                product.left.elts if isinstance(product.op, ast.Mult) and isinstance(product.left, ast.List) else []
+            )
+            if len(filler) == 1 and program.text(filler[0]) != "-100":
+                yield Candidate(_SUMMARY, editor.replace(filler[0], "-100"))
 
 
 def _masked_afterwards(program: Program, run: Run, loss: Loss) -> Iterator[Candidate]:

@@ -87,7 +87,7 @@ def check(case: Case) -> Iterator[Problem]:
             if wrong
             else "The targets are never shifted, so each position learns to copy its own input token.",
             labels_site(case.program, run) if loss.inside_library else loss.site,
-            advice="Shift exactly once: not at all for the model's own loss, and by one position for a loss that you call.",
+            advice="Shift once: the model's own loss does that itself, and a loss that you call does not.",
             subject=subject_of(case, run),
             evidence={f"targets_equal_to_token_t+{k}": f"{share:.0%}" for k, share in loss.offset_matches.items()},
             candidates=list(_leave_unshifted(case.program, run) if wrong else _shift_once(case.program, loss)),

@@ -74,7 +74,9 @@ def check(case: Case) -> Iterator[Problem]:
         for loss in run.losses:
             evidence = {"loss": loss.function, "output_shape": loss.output_shape, "target_shape": loss.target_shape}
             if wanted := _wanted_type(run, loss, crash_text(case, run)):
-                chosen = f", which makes the model use {loss.function}" if loss.inside_library else ""
+                chosen = (
+                    f", which makes the model use {loss.function}" if loss.inside_library and wanted == "int" else ""
+                )
                 yield Problem(
                     f"The labels are {'floats' if loss.target_is_float else 'integers'}{chosen}. "
                     + ("Class numbers must be integers." if wanted == "int" else "This task needs floats."),

@@ -71,7 +71,7 @@ def check(case: Case) -> Iterator[Problem]:
         yield Problem(
             f"{signature.name} has no argument `{name}`: {remedy}.",
             case.program.site(rejected.argument.key),
-            advice=f"Remove or replace `{name}`, or install the version of {signature.library} that the job was written for.",
+            advice=f"Remove or replace `{name}`, or install the {signature.library} that the job was written for.",
             severity=severity(case),
             subject=subject(case.program, rejected.call, name),
             evidence={"installed": installed(signature.library)},

@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -40,10 +40,12 @@ def install(stage: Stage) -> None:
             ignored = [ignored] if isinstance(ignored, str) else list(ignored)
             return original(*args, **kwargs | {"ignore_patterns": ignored + [f"*{end}" for end in WEIGHT_SUFFIXES]})
 
-    def guard_pushes(*classes: str) -> Any:
-        return lambda module: [
-            replace(getattr(module, name), "push_to_hub", "an upload to the Hub") for name in classes
-        ]
+    def guard_pushes(*classes: str) -> Callable[[Any], None]:
+        def guard(module: Any) -> None:
+            for name in classes:
+                replace(getattr(module, name), "push_to_hub", "an upload to the Hub")
+
+        return guard
 
     when_imported = stage.patches.when_imported
     when_imported("huggingface_hub", guard_hub)

@@ -66,6 +66,12 @@ class Shadow:
                 return path
         return self.mirrored(path)
 
+    def was_written(self, path: str) -> bool:
+        """Whether this is a file that the job itself made."""
+        with self.unguarded():
+            location = os.path.realpath(self.for_reading(path))
+            return location.startswith(self.root + os.sep) and os.path.isfile(location)
+
     def stand_in_target(self, path: str) -> str | None:
         """What `path` stands in for, if it is a stand-in."""
         with self.unguarded():

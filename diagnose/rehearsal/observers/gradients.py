@@ -33,6 +33,10 @@ class Gradients:
             self._roots.append(source.module)
         self._ran |= source.ran
         self._without_gradients |= source.ran_without_gradients
+        for attention in (each for each in source.ran if type(each).__name__ == "MultiheadAttention"):
+            self._ran.add(attention.out_proj)  # It uses this layer's tensors without calling it.
+            if attention in self._without_gradients:
+                self._without_gradients[attention.out_proj] = self._without_gradients[attention]
 
     def after_backward(self) -> list[Any]:
         """Returns the gradients that exist now."""

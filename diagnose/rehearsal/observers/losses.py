@@ -39,7 +39,7 @@ class LossCall:
 
     def grid(self) -> Any:
         """The targets by row and output position, or None unless there is one for each token."""
-        rows = self.source.tokens if self.source.tokens is not None else self.source.kwargs.get("labels")
+        rows: Any = self.source.tokens if self.source.tokens is not None else self.source.kwargs.get("labels")
         target = self.effective_target()
         if self.loss.kind != "classes" or self.loss.target_is_float or not is_token_grid(rows):
             return None
@@ -75,7 +75,7 @@ def shifted(tokens: Any, distance: int, width: int, filler: int) -> Any:
 
 
 def offset_matches(call: LossCall, encoder_decoder: bool) -> dict[int, float]:
-    tokens = call.source.kwargs.get("decoder_input_ids") if encoder_decoder else call.source.tokens
+    tokens: Any = call.source.kwargs.get("decoder_input_ids") if encoder_decoder else call.source.tokens
     grid = call.grid()
     if grid is None or not is_token_grid(tokens) or not 0 <= tokens.shape[1] - grid.shape[1] <= 2:
         return {}

@@ -88,7 +88,7 @@ def library_model(module: Any) -> Any:
 def describe_model(module: Any) -> Model:
     inner = library_model(module)
     model = Model(Built(type(module if inner is None else inner).__name__))
-    wrapper = next((vars(each) for each in module.modules() if "_diagnose_adapter" in vars(each)), {})
+    wrapper: dict[str, Any] = next((vars(each) for each in module.modules() if "_diagnose_adapter" in vars(each)), {})
     model.adapter, model.adapter_loaded = wrapper.get("_diagnose_adapter"), "_diagnose_adapter_loaded" in wrapper
     if inner is not None:
         config = inner.config

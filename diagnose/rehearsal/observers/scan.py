@@ -117,5 +117,7 @@ def _count(batch: Batch, link: Link, counter: TargetCounter, rows: list[Any], ig
         return
     counter.add_tokens(target, fields.get(link.tokens or "?"), fields.get(link.mask or "?"))
     if len(field) == len(originals):
-        for row, labels in zip(originals, field, strict=True):
-            counter.add_unmasked(row, int((labels != ignore).sum()))
+        mask = fields.get(link.mask or "?")
+        supervised = (field != ignore) & (mask.bool() if mask is not None and mask.shape == field.shape else True)
+        for row, count in zip(originals, supervised.sum(1).tolist(), strict=True):
+            counter.add_unmasked(row, count)

@@ -114,6 +114,7 @@ class Steps:
         repeated = self.train_called and previous is not None and source.same_input(previous)
         for earlier, inference in self._inferences:
             if earlier.stack == source.stack and not earlier.reached_by_backward:
+                inference.generation = inference.generation or self.generation  # An encoder runs before it is known.
                 inference.sampling |= repeated and self.generation is None
                 inference.random_layers = max(inference.random_layers, source.random_layers)
                 return

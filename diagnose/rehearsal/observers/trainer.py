@@ -1,7 +1,7 @@
 """Watches a Trainer and shortens its training, after working out what the full run would do."""
 
-import inspect
 import math
+import os
 from typing import Any
 
 import transformers
@@ -26,7 +26,6 @@ _RECORDED_ARGUMENTS = (
     *("max_length", "packing", "gradient_checkpointing"),
 )
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")
-_MICRO_BATCHES = 2
 
 
 class _Shortener(TrainerCallback):  # type: ignore[misc]
@@ -114,7 +113,7 @@ class Trainers:
         setup.rows_given, setup.rows_kept = self.prepared_rows.get(trainer, (None, None))
         transform = (getattr(trainer.train_dataset, "_format_kwargs", None) or {}).get("transform")
         readers = [collator, transform, trainer.model.forward, *(getattr(trainer, name) for name in _BATCH_METHODS)]
-        setup.batch_readers = [site for each in readers if (site := self._stage.function_site(inspect.unwrap(each)))]
+        setup.batch_readers = [site for each in readers if (site := self._stage.function_site(each))]
         return setup
 
 
@@ -146,12 +145,13 @@ def install(stage: Stage) -> None:
 
     @wrap(Trainer, "train")
     def train(original: Any, self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if resume_from_checkpoint and not stage.real:  # Its weights would not fit the twin.
+        own_checkpoint = stage.shadow.was_written(os.path.join(str(resume_from_checkpoint), "trainer_state.json"))
+        if resume_from_checkpoint and not stage.real and (stage.shortens or not own_checkpoint):  # It fits no twin.
             stage.withhold("resuming from a checkpoint")
             resume_from_checkpoint = None
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
         steps.trainer_run = observer = steps.start_run(trainers.new_run(self, trains=True), tokenizer)
-        own_code = (stage.function_site(inspect.unwrap(each)) for each in (self.compute_loss, self.model.forward))
+        own_code = (stage.function_site(each) for each in (self.compute_loss, self.model.forward))
         observer.batches_reach_loss_unchanged = not any(own_code) and self.compute_loss_func is None
         shortener, failed = _Shortener(stage, observer.run), True
         self.add_callback(shortener)
@@ -166,9 +166,9 @@ def install(stage: Stage) -> None:
             steps.trainer_run = None
 
     @wrap(Trainer, "get_batch_samples")
-    def few_micro_batches(original: Any, self: Any, iterator: Any, count: int, *args: Any, **kwargs: Any) -> Any:
-        if count > _MICRO_BATCHES and not stage.real:
-            stage.evidence.shortened, count = True, _MICRO_BATCHES
+    def without_accumulation(original: Any, self: Any, iterator: Any, count: int, *args: Any, **kwargs: Any) -> Any:
+        if count > 1 and stage.shortens:
+            stage.evidence.shortened, count = True, 1
         stage.activity.fetching_for_trainer = True
         try:
             batches, items = original(self, iterator, count, *args, **kwargs)

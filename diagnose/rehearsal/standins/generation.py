@@ -21,7 +21,9 @@ def install(stage: Stage) -> None:
         with stage.observing("the generation length"):
             prompt = kwargs["input_ids_length"]
             is_default = bool(kwargs["has_default_max_length"]) and config.max_new_tokens is None
-            limits.append(Generation(config.max_length - prompt, is_default, site=stage.site()))
+            limits.append(
+                Generation(config.max_length - prompt, is_default, len(kwargs["inputs_tensor"]), site=stage.site())
+            )
             stage.shared(Steps).generation = limits[-1]
             if not stage.real and config.max_length > prompt + _NEW_TOKENS:
                 stage.evidence.shortened = True

@@ -39,11 +39,12 @@ def install(stage: Stage) -> None:
         sampler = getattr(self._index_sampler, "sampler", None)
         # Evaluation must see every row that it asks for. Only training shuffles.
         training = stage.activity.fetching_for_trainer or isinstance(sampler, RandomSampler)
-        if stage.real or not training or not self._auto_collation or len(indices) <= 2:
+        if not stage.shortens or not training or not self._auto_collation or len(indices) <= 2:
             return indices
         rows = stage.limits.batch_rows
         if not isinstance(self._dataset, IterableDataset):
-            rows = min(rows, max(2, stage.limits.batch_tokens // _row_length(self._dataset[indices[0]])))
+            fitting = stage.limits.batch_tokens // _row_length(self._dataset[indices[0]])
+            rows = min(rows, max(2, fitting))
         if rows < len(indices):
             stage.evidence.shortened = stage.evidence.batches_trimmed = True
         return indices[:rows]

@@ -18,6 +18,7 @@ from diagnose.rehearsal.standins import origins, twin
 from diagnose.rehearsal.standins.weightless import Weightless
 
 _MAX_RANDOM_PARAMETERS = 200_000_000  # Beyond this, a full-shape model is weightless.
+_RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _LOADING_OPTIONS = (
     *("adapter_kwargs", "adapter_name", "allow_all_kernels", "attn_implementation", "device_map", "device_mesh"),
@@ -42,7 +43,23 @@ def install(stage: Stage) -> None:
     def from_pretrained(original: Any, cls: Any, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         if stage.real or pretrained_model_name_or_path is None:
             return original(cls, pretrained_model_name_or_path, *args, **kwargs)
-        return _without_weights(stage, cls, str(pretrained_model_name_or_path), args, kwargs)
+        name = str(pretrained_model_name_or_path)
+        if stage.evidence.model_shape != "weightless" and stage.shadow.was_written(f"{name}/model.safetensors"):
+            kwargs = {key: value for key, value in kwargs.items() if key not in ("device_map", "quantization_config")}
+            return original(cls, name, *args, **kwargs)  # What the job saved, it gets back.
+        return _without_weights(stage, cls, name, args, kwargs)
+
+    @wrap(torch.Tensor, "normal_", "uniform_")
+    def fill_quickly(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Drawing every number of a big tensor takes seconds, so one block of them is repeated."""
+        drawn_whole = stage.real or stage.evidence.model_shape == "weightless" or self.is_meta
+        if drawn_whole or self.numel() < 4 * _RANDOM_BLOCK or not self.is_contiguous():
+            return original(self, *args, **kwargs)
+        block, flat = original(self.new_empty(_RANDOM_BLOCK), *args, **kwargs), self.view(-1)
+        whole = len(flat) - len(flat) % _RANDOM_BLOCK
+        flat[:whole].view(-1, _RANDOM_BLOCK).copy_(block)
+        flat[whole:] = block[: len(flat) - whole]
+        return self
 
     @wrap(PreTrainedModel, "resize_token_embeddings")
     def resize(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,17 +74,16 @@ def install(stage: Stage) -> None:
 
 def _choose_shape(stage: Stage, config: Any) -> None:
     evidence = stage.evidence
-    if stage.request.fidelity is Fidelity.TWIN:
-        if twin.shrink(config):
-            evidence.model_shape = "twin"
-    elif stage.request.fidelity is Fidelity.FULL and evidence.model_shape != "weightless":
-        if twin.estimated_parameters(config) > _MAX_RANDOM_PARAMETERS:
-            evidence.model_shape = "weightless"
-            Weightless().__enter__()  # For the rest of the process.
-            # Saving would write out gigabytes of nothing.
-            stage.patches.wrap(safetensors.torch, "save_file")(lambda save, _, *a, **k: save({}, *a, **k))
-            stage.patches.wrap(torch, "save")(lambda save, _, *a, **k: save({}, *a, **k))
-            stage.patches.rebind()
+    if stage.shrinks and twin.shrink(config):
+        evidence.model_shape = "twin"
+    too_big = stage.request.fidelity is Fidelity.FULL and twin.estimated_parameters(config) > _MAX_RANDOM_PARAMETERS
+    if too_big and evidence.model_shape != "weightless":
+        evidence.model_shape = "weightless"
+        Weightless().__enter__()  # For the rest of the process.
+        # Saving would write out gigabytes of nothing.
+        stage.patches.wrap(safetensors.torch, "save_file")(lambda save, _, *a, **k: save({}, *a, **k))
+        stage.patches.wrap(torch, "save")(lambda save, _, *a, **k: save({}, *a, **k))
+        stage.patches.rebind()
 
 
 def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -78,7 +94,7 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     wants_report, generation = kwargs.pop("output_loading_info", False), kwargs.pop("generation_config", None)
     resizable, config = kwargs.pop("ignore_mismatched_sizes", False), kwargs.pop("config", None)
     if isinstance(config, PretrainedConfig):
-        if stage.request.fidelity is Fidelity.TWIN and twin.shrink(config):  # The job may size its own head by it.
+        if stage.shrinks and twin.shrink(config):  # The job may size its own head by it.
             stage.evidence.model_shape = "twin"
         config = copy.deepcopy(config)
     else:
@@ -86,9 +102,12 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     kwargs.pop("name_or_path", None)
     vars(config).pop("quantization_config", None)
     config.name_or_path = name
-    config._attn_implementation = "eager" if loading.get("attn_implementation") == "eager" else None
-    # Half precision is slow on a CPU and overflows with random weights. Code around bfloat16 may rely on it.
-    dtype = torch.bfloat16 if dtype in (torch.bfloat16, "bfloat16") else torch.float32
+    attention = loading.get("attn_implementation") or config._attn_implementation
+    config._attn_implementation = "eager" if attention == "eager" else None  # Any other may need a GPU.
+    # Half precision is slow on a CPU and overflows with random weights. Code that relies on bfloat16 fails on
+    # the twin, and then gets it at full shape.
+    wants_bfloat16 = (dtype or config.dtype) in (torch.bfloat16, "bfloat16") and dtype != "auto"
+    dtype = torch.bfloat16 if wants_bfloat16 and not stage.shrinks else torch.float32
     model = cls(config, *args, **kwargs).to(dtype) if args else cls._from_config(config, dtype=dtype, **kwargs)
     stage.evidence.model_shape = stage.evidence.model_shape or "full"
     _mark_origins(model, _checkpoint_shapes(name, hub), resizable)

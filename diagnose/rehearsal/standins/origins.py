@@ -17,4 +17,5 @@ def mark_all(model: Any, origin: Origin) -> None:
 
 
 def origin_of(module: Any) -> Origin | None:
-    return vars(module).get(_MARK)
+    origin: Origin | None = vars(module).get(_MARK)
+    return origin
