@@ -53,5 +53,7 @@ def rehearsal_notes(evidence: Evidence) -> Iterator[str]:
         yield "on a sample of the data" + (", with estimated lengths" if evidence.lengths_estimated else "")
     if evidence.shortened:
         yield "with shortened loops"
+    if (evidence.finished or evidence.runs) and not evidence.kernel_guard:
+        yield "guarded by Python alone, since this system has no Landlock"
     if evidence.withheld:
         yield redact(f"without {', '.join(evidence.withheld)}")

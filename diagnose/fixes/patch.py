@@ -36,7 +36,8 @@ class Patch:
         for edit in edits:
             start, start_inside = self._original_offset(edit.file, edit.start)
             end, end_inside = self._original_offset(edit.file, edit.end)
-            if start_inside or end_inside or end - start != edit.end - edit.start:
+            overlaps = any(e.file == edit.file and start < e.end and e.start < end for e in (*self.edits, *rebased))
+            if start_inside or end_inside or overlaps or end - start != edit.end - edit.start:
                 return None
             rebased.append(replace(edit, start=start, end=end))
         return rebased

@@ -103,18 +103,23 @@ def own_parameters(node: ast.ClassDef) -> tuple[set[str], bool] | None:
     return {last_name(each.target) for each in node.body if isinstance(each, ast.AnnAssign)}, True
 
 
+def _lineage(qualified: str) -> tuple[str, ...]:
+    found = _lookup(qualified)
+    if found is None or not isinstance(node := found[1], ast.ClassDef):
+        return ()
+    return (node.name, *(name for base in node.bases for name in _lineage(f"{found[0].name}.{last_name(base)}")))
+
+
 @cache
 def signature(qualified: str) -> Signature | None:
     found = _lookup(qualified)
     if found is None or not isinstance(node := found[1], ast.ClassDef) or (own := own_parameters(node)) is None:
         return None
     parameters, inherits = own
-    lineage = [node.name]
     for base in node.bases:
         inherited = signature(f"{found[0].name}.{base.id}") if isinstance(base, ast.Name) else None
         if inherited is None and inherits:
             return None
-        if inherited:
-            lineage += inherited.lineage
-            parameters |= inherited.parameters if inherits else set()
-    return Signature(node.name, qualified.partition(".")[0], frozenset(parameters), tuple(lineage))
+        if inherited and inherits:
+            parameters |= inherited.parameters
+    return Signature(node.name, qualified.partition(".")[0], frozenset(parameters), _lineage(qualified))

@@ -6,6 +6,8 @@ import warnings
 
 HOOK = "__diagnose__"  # A builtin while a rehearsal runs.
 
+LAZY_ANNOTATIONS = "#from __future__ import annotations"
+
 _PYTHON_CELLS = {"time", "timeit", "capture", "prun", "memit"}
 _LINE_MAGIC = re.compile(r"(?P<indent>[ \t]*)(?P<target>[\w, ]+=\s*)?(?P<magic>[%!].*)")
 _HELP = re.compile(r"[ \t]*(\?+[\w.]+|[\w.]+\?+)\s*$")
@@ -13,13 +15,14 @@ _BARE_MAGIC = re.compile(r"[ \t]*(pip|conda|cd|ls|mkdir|rm|cat|env)\s")
 
 
 def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         return ast.parse(code)
 
 
 def mask_cell(lines: list[str]) -> list[str]:
     """Mask one notebook cell, which may start with a cell magic."""
+    # Any cell may start with this, and the middle of a module may not. It becomes a compiler flag instead.
+    lines = [f"#{line}" if line.startswith("from __future__ import") else line for line in lines]
     first = next((n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")), None)
     if first is None or not lines[first].startswith("%%"):
         return mask_magics(lines)

@@ -5,6 +5,7 @@ import difflib
 import io
 import re
 import tokenize
+import warnings
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -101,7 +102,10 @@ class Source:
     @cached_property
     def tree(self) -> ast.Module:
         try:
-            return parse(self.code)
+            tree = parse(self.code)
+            with warnings.catch_warnings(action="ignore"):  # Some errors, such as a stray `return`, show only here.
+                compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self.interactive else 0, dont_inherit=True)
+            return tree
         except SyntaxError as error:
             cell, line = self.position(error.lineno or 1)
             where = f"cell {cell}, line {line}" if cell else f"line {line}"

@@ -18,6 +18,7 @@ class _Loop:
     length: int | None
     trained_turns: int = 0
     on_last_turn: bool = False
+    one_more: bool = False  # A periodic branch ran, and the next turn shows what it left behind.
 
 
 class Loops:
@@ -27,6 +28,7 @@ class Loops:
         self._stage = stage
         self._active: list[_Loop] = []
         self._branches: dict[Site, tuple[PeriodicBranch, list[int]]] = {}
+        self._seen_through: set[Site] = set()
 
     def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         activity, limits = self._stage.activity, self._stage.limits
@@ -37,10 +39,11 @@ class Loops:
             for turn, item in enumerate(itertools.repeat(None) if items is None else items, 1):
                 passes = activity.backward_passes - first_backward
                 enough = loop.trained_turns + 1 >= limits.training_turns or passes >= limits.training_turns
-                if loop.on_last_turn or inferred_turns >= limits.inference_turns:
+                if (loop.on_last_turn and not loop.one_more) or inferred_turns >= limits.inference_turns:
                     self._stage.evidence.shortened = True
                     return
                 loop.on_last_turn = loop.trained_turns > 0 and (enough or turn == loop.length)
+                loop.one_more = False
                 forward, backward = activity.forward_passes, activity.backward_passes
                 yield item
                 if activity.backward_passes > backward:
@@ -53,8 +56,8 @@ class Loops:
     def periodic(self, file: str, line: int, last_line: int, counter: Any, interval: Any, remainder: Any) -> Any:
         """`counter % interval == remainder`, made true on the last turn if the loop is too short to get there."""
         due = counter % interval == remainder
-        training = [loop for loop in self._active if loop.trained_turns]
-        if type(counter) is not int or type(interval) is not int or not self._stage.activity.backward_passes:
+        in_training = self._active and self._stage.activity.backward_passes
+        if type(counter) is not int or type(interval) is not int or not in_training:
             return due
         site = Site(file, line)
         if site not in self._branches:
@@ -67,10 +70,15 @@ class Loops:
         counts_turns = counters[0] <= 2 and all(b - a <= 1 for a, b in itertools.pairwise(counters[-8:]))
         known = counts_turns and None not in lengths and remainder == 0
         branch.counter_limit = math.prod(filter(None, lengths)) if known else None
-        if due or branch.taken or not self._stage.shortens or not training or not self._active[-1].on_last_turn:
+        loop = self._active[-1]
+        if site in self._seen_through or not loop.on_last_turn or not self._stage.shortens:
             return due
-        self._stage.evidence.shortened = True
-        return True
+        forced = not due and not branch.taken
+        self._stage.evidence.shortened |= forced
+        if due or forced:
+            self._seen_through.add(site)
+            loop.one_more = True
+        return due or forced
 
 
 def _length(items: object) -> int | None:

@@ -11,7 +11,20 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_INTERPRETER_MODULES = {"posix", "nt", "_io"}
+_NATIVE_MODULES = {"posix", "nt", "_io", "pyarrow.lib"}  # They rely on their own originals.
+
+
+def _class_like(original: type, make: Callable[..., Any]) -> Any:
+    """Calls `make`, and still answers `isinstance` as the original does."""
+
+    class Delegating(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, original)
+
+    return Delegating(original.__name__, (), {})
 
 
 class Patches:
@@ -39,9 +52,10 @@ class Patches:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs)
 
-        setattr(owner, name, type(stored)(wrapper) if isinstance(stored, classmethod | staticmethod) else wrapper)
+        replacement = _class_like(original, wrapper) if isinstance(original, type) else wrapper
+        setattr(owner, name, type(stored)(wrapper) if isinstance(stored, classmethod | staticmethod) else replacement)
         if isinstance(owner, ModuleType):
-            self._replaced[id(original)] = (original, wrapper)
+            self._replaced[id(original)] = (original, replacement)
 
     def answer(self, owner: Any, name: str, value: Any = None) -> None:
         """Make `owner.name(...)` do nothing but return `value`."""
@@ -51,7 +65,7 @@ class Patches:
         """Reach the modules that took a function with `from ... import` before it was wrapped."""
         replaced = self._replaced
         for name, module in list(sys.modules.items()):
-            if name in _INTERPRETER_MODULES or not issubclass(type(module), ModuleType):
+            if name in _NATIVE_MODULES or not issubclass(type(module), ModuleType):
                 continue
             namespace = object.__getattribute__(module, "__dict__")
             for key in [key for key, value in namespace.items() if id(value) in replaced]:

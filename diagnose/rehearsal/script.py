@@ -1,5 +1,7 @@
 """Executes the job's code as `python script.py` or a notebook kernel would."""
 
+import __future__
+
 import ast
 import asyncio
 import builtins
@@ -14,7 +16,7 @@ from types import CodeType, ModuleType
 from typing import Any
 from unittest.mock import MagicMock
 
-from diagnose.jobs.magics import HOOK, parse
+from diagnose.jobs.magics import HOOK, LAZY_ANNOTATIONS, parse
 from diagnose.jobs.source import split_lines
 from diagnose.rehearsal.loops import Instrumenter, Loops
 from diagnose.rehearsal.stage import Stage
@@ -100,7 +102,10 @@ def execute(stage: Stage) -> None:
     sys.path.insert(0, folder)
     sys.argv = [main.__file__, *request.arguments]
     sys.modules["__main__"] = main
-    code = _compile(stage, request.entry, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if request.interactive else 0)
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if request.interactive else 0
+    if LAZY_ANNOTATIONS in request.code[request.entry]:
+        flags |= __future__.annotations.compiler_flag
+    code = _compile(stage, request.entry, flags)
     outcome = eval(code, vars(main))
     if inspect.iscoroutine(outcome):
         asyncio.run(outcome)

@@ -87,6 +87,8 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
             return "unavailable", unavailable
         if isinstance(cause, Refused):
             return "refused", f"{cause}"
+    if any(type(cause).__module__ == "huggingface_hub.errors" for cause in _chain(error)):
+        return "unavailable", f"something cannot be had from the Hub ({summary}). Give the job a local copy"
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return "refused", "the scratch disk is full. Point TMPDIR at a folder with room"
     if isinstance(error, FileNotFoundError):

@@ -22,7 +22,7 @@ Safe: evaluation does not change what is learnt.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Schedule, TrainerSetup
+from diagnose.evidence import Schedule, Site, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
@@ -91,8 +91,8 @@ def _in_own_loop(case: Case) -> Iterator[Problem]:
             or evidence.lengths_estimated
         ):
             continue
-        sites = (site for inference in evidence.inferences for site in inference.stack)
-        if any(site.file == branch.site.file and branch.site.line <= site.line <= branch.last_line for site in sites):
+        lines = {Site(branch.site.file, line) for line in range(branch.site.line, branch.last_line + 1)}
+        if evidence.inferences and all(lines.intersection(inference.stack) for inference in evidence.inferences):
             yield Problem(
                 f"This evaluates every {branch.interval:,} steps, and the loop has at most {branch.counter_limit:,}.",
                 branch.site,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from diagnose.evidence import Run, Targets
+from diagnose.evidence import Loss, Run, Targets
 from diagnose.probe import Case, Effect
 
 
@@ -32,8 +32,13 @@ def on_targets(
     return effect
 
 
+def _describe(loss: Loss) -> str:
+    outputs = f"{loss.activation} {loss.output_shape}" if loss.activation else loss.output_shape
+    return f"{loss.function} of {outputs} against {loss.target_shape}" + (" fails" if loss.failed else "")
+
+
 def loss_is_computed(case: Case) -> Effect:
     losses = [loss for run in case.evidence.training_runs for loss in run.losses]
     flow = gradients_flow(case)
-    described = [f"{loss.function} over {loss.classes} outputs" + " (fails)" * loss.failed for loss in losses[:1]]
+    described = [_describe(loss) for loss in losses[:1]]
     return Effect(flow.seen and not any(loss.failed for loss in losses), {"loss": described, **flow.figures})

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss, Run, Site, Targets
+from diagnose.evidence import Column, Loss, Run, Site, Targets
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
 
@@ -14,6 +14,10 @@ def counted_runs(case: Case) -> Iterator[tuple[Run, Loss, Targets]]:
     for run in case.evidence.runs:
         if run.losses and run.targets:
             yield run, run.losses[0], run.targets
+
+
+def label_column(run: Run) -> Column | None:
+    return next((each for each in run.trainer.columns if each.name in _LABEL_KEYS), None) if run.trainer else None
 
 
 def label_expressions(program: Program, key: str | None = None) -> list[ast.expr]:

@@ -29,7 +29,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow
-from .label_code import classifier_call, counted_runs, label_expressions, labels_site, model_variable
+from .label_code import classifier_call, counted_runs, label_column, label_expressions, labels_site, model_variable
 
 
 def _outside(loss: Loss, targets: Targets) -> list[float]:
@@ -51,10 +51,8 @@ def _resize(case: Case) -> Iterator[Candidate]:
 def _candidates(case: Case, run: Run, loss: Loss, targets: Targets) -> Iterator[Candidate]:
     program, editor, code = case.program, Editor(case.program), code_of(case, run)
     lowest, highest = int(targets.values[0]), int(targets.values[-1])
-    column = (
-        next((each.name for each in run.trainer.columns if each.name in ("label", "labels")), "") if run.trainer else ""
-    )
-    name = editor.quote(column, code.call) if code and code.call and column else None
+    column = label_column(run)
+    name = editor.quote(column.name, code.call) if code and code.call and column else None
     if run.model and (run.model.causal or run.model.encoder_decoder or run.model.masked_lm):
         yield from _resize(case)
         return

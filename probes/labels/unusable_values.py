@@ -23,11 +23,11 @@ from collections.abc import Iterator
 
 from diagnose.evidence import Run
 from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
-from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import loss_is_computed
-from .label_code import labels_site
+from .label_code import label_column, labels_site
 
 _CANNOT_BATCH = re.compile(
     r"Unable to create tensor|expected sequence of length|too many dimensions|invalid data type|equal size"
@@ -39,16 +39,18 @@ def _each_way(code: TrainerCode | None, summary: str, method: str) -> list[Candi
     return [Candidate(summary, edits) for edits in code.transform_data(method)] if code else []
 
 
+def _unlabelled_rows(run: Run) -> int:
+    column = label_column(run)
+    return max(run.targets.missing if run.targets else 0, column.missing if column else 0)
+
+
 def _problem(case: Case, run: Run) -> tuple[str, str, list[Candidate]] | None:
     code, crash = code_of(case, run), crash_text(case, run)
-    column = (
-        next((each for each in run.trainer.columns if each.name in ("label", "labels")), None) if run.trainer else None
-    )
+    column = label_column(run)
     name = code.editor.quote(column.name, code.call) if code and code.call and column else "'labels'"
-    if (run.targets and run.targets.missing) or (column and column.missing):
-        rows = max(run.targets.missing if run.targets else 0, column.missing if column else 0)
+    if rows := _unlabelled_rows(run):
         drop = _each_way(code, "Leave out the rows without a label.", f".filter(lambda row: row[{name}] is not None)")
-        return f"{rows} of the rows have no label.", "Fill in those labels, or leave the rows out.", drop
+        return f"The label is missing in {rows:,} of the rows.", "Fill in those labels, or leave the rows out.", drop
     if column is None or code is None or not _CANNOT_BATCH.search(crash):
         return None
     if column.kind == "str":
@@ -81,4 +83,10 @@ def check(case: Case) -> Iterator[Problem]:
             )
 
 
-RULE = Rule("labels-unusable-values", __doc__, check, loss_is_computed)
+def _effect(case: Case) -> Effect:
+    computed = loss_is_computed(case)
+    unlabelled = sum(map(_unlabelled_rows, case.evidence.training_runs))
+    return Effect(computed.seen and not unlabelled, {"rows_without_a_label": unlabelled, **computed.figures})
+
+
+RULE = Rule("labels-unusable-values", __doc__, check, _effect)

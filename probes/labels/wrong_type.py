@@ -28,7 +28,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import loss_is_computed
-from .label_code import label_expressions, labels_site, loss_call, model_call
+from .label_code import label_column, label_expressions, labels_site, loss_call, model_call
 
 
 def _wanted_type(run: Run, loss: Loss, crash: str) -> str | None:
@@ -59,9 +59,7 @@ def _casts(case: Case, run: Run, loss: Loss, wanted: str) -> Iterator[Candidate]
                 Candidate(summary, editor.replace(made, form))
                 for form in forms[wanted == "float" and loss.classes > 1 :]
             )
-    column = (
-        next((each for each in run.trainer.columns if each.name in ("label", "labels")), None) if run.trainer else None
-    )
+    column = label_column(run)
     if code and code.call and column:
         spelling, imports = editor.imported("datasets", "Value", code.call)
         kind = f"{spelling}({editor.quote('int64' if wanted == 'int' else 'float32', code.call)})"

@@ -51,7 +51,8 @@ def _whole_csv_records(block: bytes, header: bytes, delimiter: str) -> bytes:
         reader, end = csv.reader(lines[start:], delimiter=delimiter, strict=True), 0
         try:
             for record in reader:
-                if record and len(record) != width:
+                inside_quotes = "".join(lines[start + end : start + reader.line_num]).count('"') % 2
+                if record and (len(record) != width or (inside_quotes and not end)):
                     break
                 end = reader.line_num
         except csv.Error:

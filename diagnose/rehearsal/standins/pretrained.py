@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import transformers
-from transformers.models.auto.auto_factory import _BaseAutoModelClass
+from transformers.models.auto import modeling_auto
 
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import needing
@@ -42,7 +42,9 @@ def install(stage: Stage) -> None:
         with needing("model", args[0] if args else None):
             return original(cls, *(located(stage, name) for name in args[:1]), *args[1:], **kwargs)
 
-    stage.patches.wrap(_BaseAutoModelClass, "from_pretrained")(load)
+    for auto_class in vars(modeling_auto).values():  # Each has a copy of the method.
+        if isinstance(auto_class, type) and auto_class.__name__.startswith("Auto"):
+            stage.patches.wrap(auto_class, "from_pretrained")(load)
     for module, name in _LOADERS.items():
         stage.patches.when_imported(
             module,

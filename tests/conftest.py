@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import settings
+
+from diagnose.jobs.job import load_job
+from diagnose.registry import load_probes
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def probes():
+    return load_probes()
+
+
+@pytest.fixture
+def make_job(tmp_path):
+    def make(code, *arguments, name="train.py", **modules):
+        for module, text in modules.items():
+            (tmp_path / f"{module}.py").write_text(text)
+        (tmp_path / name).write_bytes(code if isinstance(code, bytes) else code.encode())
+        return load_job(name, arguments, tmp_path)
+
+    return make

@@ -1,0 +1,44 @@
+"""One warm rehearsal server for all tests. Its Hub is a mock on loopback, and its Hub home is empty."""
+
+import shutil
+
+import pytest
+
+from diagnose.engine.check import Checker, Options
+from diagnose.rehearsal.client import Rehearser
+from support.files import write_models, write_safetensors_header
+from support.hub import MockHub
+
+
+@pytest.fixture(scope="session")
+def hub_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("hub-home")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hub(hub_home):
+    with MockHub() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ENDPOINT", server.url)
+        patch.setenv("HF_HOME", str(hub_home))
+        for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN"):
+            patch.delenv(name, raising=False)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def rehearser(hub):
+    with Rehearser() as shared:
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path):
+    write_models(tmp_path)
+    shutil.copytree(tmp_path / "encoder", tmp_path / "tuned")
+    write_safetensors_header(tmp_path / "tuned/model.safetensors", {"classifier.weight": [9, 192]})
+
+
+@pytest.fixture
+def check(probes, rehearser):
+    return lambda job, **options: Checker(probes, rehearser, Options(**options)).check(job)

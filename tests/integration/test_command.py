@@ -1,0 +1,84 @@
+"""The installed command, in a process of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from diagnose.cli.reproduce import show_example
+from support.jobs import CLASSIFIER, OWN_LOOP, changed
+
+COMMAND = [sys.executable, "-m", "diagnose"]
+
+
+def test_several_inputs_give_one_json_line_each(tmp_path):
+    (tmp_path / "good.py").write_text("import sys\nassert sys.argv[1:] == ['--fix', '--', 'x']\n" + OWN_LOOP)
+    (tmp_path / "bad.py").write_text(changed(CLASSIFIER, "eval_strategy", "evaluation_strategy"))
+
+    words = ["check", "good.py", "bad.py", "--format", "json", "--", "--fix", "--", "x"]
+    done = subprocess.run([*COMMAND, *words], cwd=tmp_path, capture_output=True, text=True)
+
+    good, bad = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, done.stderr) == (1, "")
+    assert [probe["status"] for probe in good["probes"]] == ["passed"] * 3
+    assert (bad["schema"], bad["input"], bad["memory"]) == (1, "bad.py", {"device": None, "host": None, "ipu": None})
+    assert {"code", "probe", "severity", "message", "file", "line", "cell", "evidence"} <= bad["findings"][0].keys()
+    assert {"summary", "safe", "diff", "applied", "status", "before", "after"} <= bad["findings"][0]["fix"].keys()
+    assert bad["findings"][0]["fix"]["applied"] is False
+
+
+def test_the_static_pass_imports_no_training_library(tmp_path):
+    (tmp_path / "train.py").write_text(changed(CLASSIFIER, "eval_strategy", "evaluation_strategy"))
+    code = "import sys, diagnose.cli.app as a; s = a.run(['check', 'train.py', '--static']); print(s, *sys.modules)"
+
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+
+    status, *modules = done.stdout.splitlines()[-1].split()
+    assert status == "1"
+    assert not {"torch", "transformers", "datasets", "numpy"} & set(modules)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return value
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
+def test_an_interrupted_check_leaves_nothing_behind(how, tmp_path, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    (tmp_path / "train.py").write_text("import time\nopen('started', 'w')\ntime.sleep(600)")
+    process = psutil.Popen(
+        [*COMMAND, "check", "train.py"],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    wait_for(lambda: list(scratch.glob(f"diagnose-*/run-*/fs{tmp_path}/started")))
+    family = process.children(recursive=True)
+
+    process.send_signal(how)
+    _, errors = process.communicate()
+
+    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in family))
+    assert len(family) == 2
+    assert list(scratch.iterdir()) == []
+    assert (process.returncode, errors) == ((130, "Interrupted.\n") if how == signal.SIGINT else (-9, ""))
+
+
+@pytest.mark.parametrize("name", ["setup", "labels", "eval"])
+def test_the_built_in_example_fails_is_found_and_is_fixed_offline(name, probes, rehearser, hub, capsys):
+    hub.requests.clear()
+
+    assert show_example(next(probe for probe in probes if probe.name == name), probes, rehearser)
+    assert "No problems remain" in capsys.readouterr().out
+    assert hub.requests == []

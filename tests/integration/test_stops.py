@@ -1,0 +1,59 @@
+"""Jobs that do not reach their end. Unchecked is never a pass, and never the job's fault either."""
+
+import pytest
+
+from diagnose.errors import ExitCode
+from support.files import snapshot
+from support.jobs import CLASSIFIER, OWN_LOOP, changed
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("print('hello')", "ended without training"),
+        ("import sys\nsys.exit(0)", "ended without training"),
+        ("import sys\nsys.exit('no data')", "train.py:2, the job called sys.exit('no data')"),
+        ("import os\nos._exit(7)", "ended its own process with status 7"),
+        ("while True:\n    try: input()\n    except Exception: pass", "train.py:2, the job waits for keyboard input"),
+        ("import os\nos.kill(os.getpid(), 9)", "killed by SIGKILL"),
+        ("import ctypes\nctypes.string_at(0)", "train.py:2, the job was killed by SIGSEGV"),
+        ("import argparse\np = argparse.ArgumentParser()\np.add_argument('data')\np.parse_args()", "required: data"),
+        ("import no_such_package", "no_such_package is not installed"),
+        ("open('absent.csv')", "a file is missing"),
+        ("import torch\nassert torch.cuda.is_available()", "insists on hardware"),
+        (changed(CLASSIFIER, '"encoder"', '"acme/gated"'), "--substitute acme/gated=PATH"),
+        ("import datasets\ndatasets.load_dataset('acme/gone')", "--substitute acme/gone=PATH"),
+        (CLASSIFIER + "assert trainer.evaluate()['eval_loss'] < 0.001", "may have caused"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_the_cause_is_named(script, reason, check, make_job, tmp_path):
+    job = make_job(script)
+    before = snapshot(tmp_path)
+
+    result = check(job, fix=True)
+
+    assert (result.exit_code, result.findings) == (ExitCode.INCONCLUSIVE, [])
+    assert reason in result.probes[1].reason
+    assert result.probes[0].status == "passed"
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("hang", ["time.sleep(600)", "signal.signal(15, signal.SIG_IGN); time.sleep(600)"])
+def test_findings_from_before_a_timeout_stand(hang, check, make_job):
+    script = changed(OWN_LOOP, "self.body(x)", "self.body(x).detach()") + f"import signal, time\n{hang}"
+
+    result = check(make_job(script), timeout=4)
+
+    assert [(finding.code, finding.fix.status) for finding in result.findings] == [("labels-no-gradient", "unverified")]
+    assert result.probes[2].status == "inconclusive"
+    assert "still running after 4 s" in result.probes[2].reason
+
+
+def test_a_fragment_keeps_its_static_findings_and_is_not_edited(check, make_job, tmp_path):
+    script = "from transformers import TrainingArguments\nTrainingArguments(evaluation_strategy=strategy)\n"
+
+    result = check(make_job(script), fix=True)
+
+    assert {finding.code for finding in result.findings} == {"setup-unknown-argument", "crash"}
+    assert (tmp_path / "train.py").read_text() == script

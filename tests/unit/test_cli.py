@@ -1,0 +1,79 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from diagnose.cli.app import run
+from diagnose.engine.selection import all_rules
+from diagnose.reports.terminal import TerminalReporter
+from diagnose.result import ExcerptLine, Finding, ProbeResult, Result
+
+FAULTY = "from transformers import TrainingArguments\nTrainingArguments(no_cuda=True)\n"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(FAULTY)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "text"),
+    [
+        ("check train.py --static", 1, "it is now `use_cpu`"),
+        ("check train.py --static --ignore setup-unknown-argument", 0, "No problems found in what was checked: setup"),
+        ("check train.py --static --select eval,labels", 0, "what was checked: nothing"),
+        ("check train.py absent.py --static", 2, "absent.py does not exist"),
+        ("check train.py --select eval-never-run", 2, "Did you mean eval-never-runs?"),
+        ("check train.py --format xml", 2, "Choose one of"),
+        ("check train.py --static --fix", 2, "verified by a rehearsal"),
+        ("check train.py --substitute name", 2, "HUB_NAME=PATH"),
+        ("check train.py --substitute name=absent", 2, "does not exist"),
+        ("check train.py --epochs 3", 2, "--epochs"),
+        ("rule eval-never-runs", 0, "## Why it hurts"),
+        ("rule", 0, "labels-shift"),
+        ("rule nonsense", 2, "lists them all"),
+        ("reproduce nonsense", 2, "setup, labels, eval"),
+    ],
+)
+def test_the_command_answers_with_a_status_and_a_message(words, status, text, capsys):
+    assert run(words.split()) == status
+    assert text in "".join(capsys.readouterr())
+
+
+def test_unreadable_input_still_gives_its_json_line(capsys):
+    assert run(["check", "absent.py", "--format", "json"]) == 2
+    assert "does not exist" in json.loads(capsys.readouterr().out)["error"]
+
+
+@pytest.mark.parametrize(("table", "status"), [('ignore = ["setup"]', 0), ("ignor = []", 2), ("ignore = [", 2)])
+def test_pyproject_sets_defaults(table, status, tmp_path):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.diagnose]\n{table}")
+
+    assert run(["check", "train.py", "--static"]) == status
+
+
+def test_a_bug_of_ours_has_its_own_status(monkeypatch, capsys):
+    monkeypatch.setattr("diagnose.cli.check.load_probes", lambda: 1 / 0)
+
+    assert run(["check", "train.py"]) == 4
+    assert "bug in diagnose" in capsys.readouterr().err
+
+
+def test_users_text_stays_text(capsys):
+    hostile = "[bold]x[/bold] \x1b[2J"
+    finding = Finding("crash", "setup", "error", hostile, hostile, 1, excerpt=[ExcerptLine(1, hostile)])
+
+    TerminalReporter().report(Result(hostile, [ProbeResult("setup", "failed", hostile)], [finding]))
+
+    output = capsys.readouterr().out
+    assert output.count(r"[bold]x[/bold] \x1b[2J") == 5 and "\x1b" not in output
+
+
+def test_every_rule_explains_itself_and_is_in_the_manual(probes):
+    listed = re.findall(r"^\| `([\w-]+)` \| (.*) \|$", (Path(__file__).parents[2] / "docs/rules.md").read_text(), re.M)
+
+    assert dict(listed) == {code: rule.summary for code, rule in all_rules(probes).items()}
+    for rule in all_rules(probes).values():
+        assert {"What is detected", "Why it hurts", "Fix safety"} <= set(re.findall(r"## (.*)", rule.explanation))
