@@ -247,7 +247,6 @@ class Inference:
     stack: list[Site]
     random_layers: int  # Dropout and batch-norm layers that were in training mode.
     in_loop: bool = False
-    scored: bool = False  # A loss was computed.
     sampling: bool = False  # The same input, repeatedly, right after a call of `train()`.
     generation: Generation | None = None
 
@@ -281,7 +280,7 @@ class Evidence:
     shortened: bool = False
     batches_trimmed: bool = False
     placeholder_metrics: list[str] = field(default_factory=list)
-    unknown_metric_keys: bool = False
+    guessed_metric_keys: bool = False  # A placeholder may have returned something of the wrong form.
     withheld: list[str] = field(default_factory=list)  # Effects that the guard replaced.
     faked_output: bool = False  # The job read the output of a command that never ran.
     kernel_guard: bool = False

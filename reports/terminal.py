@@ -66,7 +66,7 @@ class TerminalReporter:
         if findings:
             self._line(("From the source alone:", "bold"))
             for finding in findings:
-                self._wrapped(f"{_location(finding)}  ", finding.message, indent=2)
+                self._wrapped(f"{_location(finding)}  ", finding.message, indent=2, hanging=2)
             self._line()
 
     def report(self, result: Result) -> None:

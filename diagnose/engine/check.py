@@ -28,6 +28,11 @@ class Options:
     substitutes: Mapping[str, str] = field(default_factory=dict)
 
 
+def _findings(job: Job, repair: Repair) -> list[Finding]:
+    findings = (to_finding(job, tracked) for tracked in repair.tracked.values())
+    return sorted(findings, key=lambda f: (f.severity == "note", f.file != job.name, f.file, f.cell or 0, f.line or 0))
+
+
 @dataclass(frozen=True)
 class Checker:
     probes: Sequence[Probe]
@@ -43,13 +48,12 @@ class Checker:
         program = Program(job)
         repair = Repair(job, apply_rules(self.probes, program, Evidence()), None, wanted)
         if self.rehearser:
-            self.preview([to_finding(job, tracked) for tracked in repair.tracked.values()])
+            self.preview(_findings(job, repair))
             self.progress(f"rehearsing {job.name}")
             assessor = Assessor(self.probes, self._rehearse)
             repair = Repair(job, assessor.assess(job), assessor, wanted, self.progress)
         repair.run()
-        findings = [to_finding(job, tracked) for tracked in repair.tracked.values()]
-        findings.sort(key=lambda each: (each.severity == "note", each.file != job.name, each.cell or 0, each.line or 0))
+        findings = _findings(job, repair)
         result = Result(job.name, findings=findings, rehearsal=list(rehearsal_notes(repair.state.evidence)))
         if self.options.fix or self.options.diff:
             self._write(job, repair, result)
@@ -92,7 +96,9 @@ class Checker:
             coverage = Coverage("passed", "source only") if probe.static else Coverage("skipped", "needs a rehearsal")
         else:
             coverage = probe.coverage(case)
-        details = [redact(detail) + (" (with the fixes)" if patched else "") for detail in coverage.details]
+        details = list(map(redact, coverage.details))
+        if patched and details:
+            details[0] = f"with the fixes: {details[0]}"
         reason = coverage.reason and redact(coverage.reason)
         if any(finding.remains and finding.probe == probe.name for finding in findings):
             return ProbeResult(probe.name, "failed", reason if coverage.status == "inconclusive" else None, details)

@@ -65,7 +65,8 @@ def is_the_jobs_own(full: Evidence, on_twin: Stop | None) -> bool:
 def _ignores_values(crash: Stop, evidence: Evidence) -> bool:
     """A job may count on a good model, a full history or every row. These errors cannot come from that."""
     if crash.error_type == "KeyError":
-        return crash.message.startswith(("'", '"')) and not evidence.sampled and not evidence.placeholder_metrics
+        is_name = crash.message.startswith(("'eval_", "'test_") if evidence.shortened else "'")
+        return is_name and not evidence.sampled and not evidence.placeholder_metrics
     if crash.error_type == "ValueError":
         return not crash.after_model_ran and not re.search(r"\d", crash.message)
     certain = ("AttributeError", "TypeError", "ImportError", "ModuleNotFoundError", "SyntaxError")

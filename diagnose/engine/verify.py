@@ -25,8 +25,8 @@ def judge(found: Found, before: Assessment, after: Assessment) -> Verdict:
         expected = any(each.problem.explains_crash and each.rule.code != "crash" for each in after.found)
         if not (expected if was.finished else _gets_further(found, before, after)):
             return Verdict("failed", f"the job then stops: {now.stop.headline}")
-    if found.probe == "setup" and now.crash and not found.problem.explains_crash and same_crash(was.stop, now.stop):
-        return Verdict("unverified", "the job fails before the change can show its effect")
+    if found.probe == "setup" and not found.problem.explains_crash and now.stop and not now.progress:
+        return Verdict("unverified", "the job stops before the change can show its effect")
     if found.rule.effect(after.case).seen:
         return Verdict("verified")
     if now.finished:

@@ -32,7 +32,7 @@ class Patch:
 
     def rebase(self, edits: Sequence[Edit]) -> list[Edit] | None:
         """Express edits of the patched job as edits of the original. None if they touch an earlier edit."""
-        rebased = []
+        rebased: list[Edit] = []
         for edit in edits:
             start, start_inside = self._original_offset(edit.file, edit.start)
             end, end_inside = self._original_offset(edit.file, edit.end)

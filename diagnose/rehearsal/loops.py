@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import Any
 from diagnose.evidence import PeriodicBranch, Site
 from diagnose.jobs.magics import HOOK
 from diagnose.rehearsal.stage import Stage
+
+_LOOP_SECONDS = 4.0  # A model of the job's own has no twin, so its loops are also cut by time.
 
 
 @dataclass(eq=False)
@@ -33,19 +36,26 @@ class Loops:
     def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         activity, limits = self._stage.activity, self._stage.limits
         loop = _Loop(_length(items))
-        first_backward, inferred_turns = activity.backward_passes, 0
+        first_backward, inferred_turns, model_seconds = activity.backward_passes, 0, 0.0
+        # A very short loop is over splits or settings, such as ["train", "val"], and the job needs a result for each.
+        names_things = loop.length is not None and loop.length <= 4
         self._active.append(loop)
         try:
             for turn, item in enumerate(itertools.repeat(None) if items is None else items, 1):
                 passes = activity.backward_passes - first_backward
                 enough = loop.trained_turns + 1 >= limits.training_turns or passes >= limits.training_turns
-                if (loop.on_last_turn and not loop.one_more) or inferred_turns >= limits.inference_turns:
+                slow = self._stage.shortens and model_seconds > _LOOP_SECONDS
+                inferred_enough = inferred_turns >= (1 if slow and not names_things else limits.inference_turns)
+                if (loop.on_last_turn and not loop.one_more) or inferred_enough:
                     self._stage.evidence.shortened = True
                     return
-                loop.on_last_turn = loop.trained_turns > 0 and (enough or turn == loop.length)
+                loop.on_last_turn = loop.trained_turns > 0 and (enough or slow or turn == loop.length)
                 loop.one_more = False
                 forward, backward = activity.forward_passes, activity.backward_passes
+                started = time.monotonic()
                 yield item
+                if activity.forward_passes > forward:
+                    model_seconds += time.monotonic() - started
                 if activity.backward_passes > backward:
                     loop.trained_turns += 1
                 elif activity.forward_passes > forward:

@@ -32,7 +32,7 @@ LIMITS = {
         training_turns=3, inference_turns=16, evaluation_batches=6, batch_rows=8, batch_tokens=512, sample_rows=2000
     ),
     Fidelity.FULL: Limits(
-        training_turns=2, inference_turns=24, evaluation_batches=8, batch_rows=32, batch_tokens=2048, sample_rows=20000
+        training_turns=2, inference_turns=24, evaluation_batches=4, batch_rows=32, batch_tokens=1024, sample_rows=20000
     ),
     Fidelity.WHOLE: _UNLIMITED,
     Fidelity.REAL: _UNLIMITED,

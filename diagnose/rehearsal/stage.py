@@ -25,12 +25,19 @@ class Activity:
 
     forward_passes: int = 0
     backward_passes: int = 0
+    trimmed_batches: int = 0
     fetching_for_trainer: bool = False
+    costly_evaluation: bool = False  # It computes logits over a vocabulary for each token.
     evaluation: Evaluation | None = None  # The Trainer evaluation in progress.
     evaluation_labels: Any = None  # Those of its current batch.
     generate_to_limit: bool = False
     tokenizers: list[Any] = field(default_factory=list)
     loop_spans: list[tuple[str, int, int]] = field(default_factory=list)
+
+    def innermost_loop(self, site: Site) -> int | None:
+        """The first line of the innermost loop of the job's around a line."""
+        around = (first for file, first, last in self.loop_spans if file == site.file and first <= site.line <= last)
+        return max(around, default=None)
 
 
 class Stage:

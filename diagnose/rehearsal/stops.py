@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from diagnose.evidence import Site, Stop, StopKind
 from diagnose.rehearsal.stage import Stage
@@ -14,6 +15,7 @@ from diagnose.rehearsal.stage import Stage
 _NEEDS_HARDWARE = re.compile(
     r"\b(cuda|gpus?|mps|nccl|xla|tpu|triton|nvidia|LOCAL_RANK|WORLD_SIZE)\b|process.group|env:// rendezvous", re.I
 )
+_NETWORK_LIBRARIES = ("httpx", "requests", "huggingface_hub", "aiohttp")
 _NEEDS_PACKAGE = re.compile(r"pip install|requires the .* library|is not installed", re.I)
 
 
@@ -31,8 +33,12 @@ def needing(what: str, name: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        network = type(error).__module__.startswith(("httpx", "requests", "huggingface_hub", "aiohttp"))
-        if isinstance(error, OSError) or network or re.search("scripts are no longer|Unrecognized model", str(error)):
+        network = any(type(cause).__module__.startswith(_NETWORK_LIBRARIES) for cause in _chain(error))
+        if (
+            isinstance(error, OSError)
+            or network
+            or re.search("scripts are no longer|Unrecognized model|Can't find", str(error))
+        ):
             cause = _summary(error).split(". ")[0].rstrip(".")
             vars(error)["diagnose_unavailable"] = (
                 f"the {what} {name} cannot be had ({cause}). "
@@ -97,13 +103,29 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
         return "refused", f"a write by native code was blocked, or a file is not readable ({summary})"
     if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] not in sys.modules:
         return "unavailable", f"the package {error.name or summary} is not installed. Install it beside diagnose"
-    if isinstance(error, ImportError) and _NEEDS_PACKAGE.search(summary):
+    if isinstance(error, ImportError | RuntimeError) and _NEEDS_PACKAGE.search(summary):
         return "unavailable", f"a package is missing ({summary})"
+    evidence = stage.evidence
+    in_metrics = vars(error).get("diagnose_phase") == "metrics" or re.search("eval_|'float' object", summary)
+    if evidence.guessed_metric_keys and in_metrics:
+        return "unavailable", f"the job needs the real result of a metric that cannot be loaded ({summary})"
+    if evidence.faked_output and "diagnose_phase" not in vars(error) and "keyword argument" not in summary:
+        return (
+            "doubtful",
+            f"the job raised {type(error).__name__}: {summary}, perhaps for lack of an answer that was withheld",
+        )
+    if isinstance(error, AttributeError | NameError) and "torch._C" not in summary:
+        return "exception", summary if " " in summary else f"{_owner_name(error)} has no attribute '{summary}'"
     lines = stage.request.code.get(stack[-1].file, "").splitlines() if stack else []
     line = "".join(lines[stack[-1].line - 1 : stack[-1].line]) if stack else ""
     if _NEEDS_HARDWARE.search(summary) or re.search(r"assert .*(cuda|mps)|torch\.(cuda|distributed)\.", line):
         return "unavailable", f"the job insists on hardware that a rehearsal does not use ({summary or line.strip()})"
     return "exception", summary
+
+
+def _owner_name(error: BaseException) -> str:
+    """An enumeration's error gives nothing but the missing name."""
+    return getattr(getattr(error, "obj", None), "__name__", "the object")
 
 
 def _note_missing_name(stop: Stop, error: BaseException) -> None:
@@ -112,9 +134,9 @@ def _note_missing_name(stop: Stop, error: BaseException) -> None:
         found = re.search(r"cannot import name '(\w+)'", str(error))
         owner, name, module = sys.modules.get(error.name), found[1] if found else "", error.name
     elif isinstance(error, AttributeError):
-        found = re.search(r"has no attribute '?(\w+)", str(error))
-        owner, name = error.obj, found[1] if found else ""
-        module = owner.__name__ if isinstance(owner, type(sys)) else type(owner).__module__
+        owner, name = error.obj, error.name or ""
+        kind = owner if isinstance(owner, type) else type(owner)
+        module = owner.__name__ if isinstance(owner, ModuleType) else kind.__module__
     else:
         return
     stop.library = module.partition(".")[0]

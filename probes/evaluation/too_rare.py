@@ -40,12 +40,13 @@ def check(case: Case) -> Iterator[Problem]:
         interval = schedule.steps_per_epoch if each_epoch else max(total // 4, 1)
         picks_best = bool(setup.arguments.get("load_best_model_at_end"))
         edits = code.set(eval_steps=interval, save_steps=interval) if picks_best else code.set(eval_steps=interval)
+        option = "--eval_steps" if case.program.on_command_line("eval_steps") else "eval_steps"
         accumulation = setup.arguments.get("gradient_accumulation_steps", 1)
         unit = f" Each step is {accumulation} batches." if accumulation > 1 else ""
         yield Problem(
             f"Evaluation is due every {schedule.interval:,} optimizer steps, and the run has only {total:,}.{unit}",
             code.setting_site("eval_steps", "logging_steps", "eval_strategy"),
-            advice=f"Set `eval_steps` to {interval}, or to a fraction of the run such as 0.25.",
+            advice=f"Set `{option}` to {interval}, or to a fraction of the run such as 0.25.",
             severity="warning",
             subject=subject_of(case, run),
             evidence={"schedule": describe_schedule(schedule)},

@@ -7,7 +7,9 @@ from . import ignored_attribute, misplaced_argument, missing_name, unknown_argum
 
 
 def _coverage(case: Case) -> Coverage:
-    return Coverage("passed", "source only, past the point where the job stopped" if why_unfinished(case) else None)
+    return Coverage(
+        "passed", "only the source was read for the part that was not rehearsed" if why_unfinished(case) else None
+    )
 
 
 PROBE = Probe(

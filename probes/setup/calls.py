@@ -94,5 +94,7 @@ def subject(program: Program, call: ast.Call, name: str) -> str:
 def gets_past_setup(case: Case) -> Effect:
     evidence = case.evidence
     outcome = "runs to the end" if evidence.finished else evidence.stop.headline[:120] if evidence.stop else "not run"
-    reached = evidence.finished or evidence.crash is not None or bool(evidence.runs)
-    return Effect(reached, {"job": outcome})
+    return Effect(
+        evidence.finished or (evidence.stop is not None and evidence.stop.kind not in ("timeout", "memory")),
+        {"job": outcome},
+    )

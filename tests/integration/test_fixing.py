@@ -87,4 +87,4 @@ def test_a_value_from_the_command_line_gets_advice_and_no_edit(check, make_job):
     (finding,) = check(job).findings
 
     assert (finding.code, finding.fix) == ("eval-too-rare", None)
-    assert "eval_steps" in finding.advice
+    assert "--eval_steps" in finding.advice

@@ -8,7 +8,7 @@ from diagnose.errors import ExitCode
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.standins.loading import WHOLE_BYTES
 from support.hub import DATASET_ROWS
-from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, TRANSLATOR, changed
+from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, SFT, TRANSLATOR, changed
 
 TRAINER = "trainer = Trainer("
 ROWS = 'Dataset.from_list([{"text": "w1 " * (1 + n % 5), "grade": n % 2} for n in range(64)])'
@@ -55,12 +55,19 @@ HEALTHY = {
         *('"mistakes": 1 - accuracy', "**f1.compute(predictions=p.predictions.argmax(-1), references=p.label_ids)"),
         *("eval_steps=4,", 'eval_steps=4, metric_for_best_model="f1",'),
     ),
+    "a placeholder's result, returned as it is": changed(
+        CLASSIFIER, 'return {"accuracy": accuracy, "mistakes": 1 - accuracy}', "return evaluate.load('f1').compute()"
+    ).replace("import torch", "import evaluate"),
+    "asks torch for the accelerator": OWN_LOOP + "net.to(torch.accelerator.current_accelerator().type)",
+    "a tracker beside TRL": "import wandb\nwandb.init()\n" + SFT,
     "evaluation off on purpose": changed(CLASSIFIER, 'eval_strategy="steps"', 'eval_strategy="no"'),
     "endless while loop": changed(
         OWN_LOOP,
         "for step, (x, y) in enumerate(loader, 1):",
         "step = 0\nwhile True:\n    step += 1; x, y = next(iter(loader))",
     ),
+    "a result for each of many settings": OWN_LOOP
+    + "net.eval()\nscores = {}\nfor n in range(40):\n    scores[f'k{n}'] = net(torch.ones(1, 4))\nprint(scores['k39'])",
     "Monte Carlo dropout": OWN_LOOP + "net.train()\nx = torch.ones(2, 4)\nprint([net(x) for _ in range(5)])",
     "a loss that ignores the pad id": changed(
         TRANSLATOR,

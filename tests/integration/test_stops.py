@@ -50,10 +50,30 @@ def test_findings_from_before_a_timeout_stand(hang, check, make_job):
     assert "still running after 4 s" in result.probes[2].reason
 
 
-def test_a_fragment_keeps_its_static_findings_and_is_not_edited(check, make_job, tmp_path):
-    script = "from transformers import TrainingArguments\nTrainingArguments(evaluation_strategy=strategy)\n"
+def test_a_rename_is_verified_although_the_model_cannot_be_had(check, make_job):
+    script = "import transformers as t\nt.TrainingArguments(no_cuda=True)\nt.AutoModel.from_pretrained('acme/gated')"
 
     result = check(make_job(script), fix=True)
 
-    assert {finding.code for finding in result.findings} == {"setup-unknown-argument", "crash"}
+    assert [finding.fix.applied for finding in result.findings] == [True]
+    assert result.exit_code is ExitCode.INCONCLUSIVE
+
+
+def test_a_removed_name_that_sounds_like_hardware_is_still_found(check, make_job):
+    (finding,) = check(make_job("import accelerate\naccelerate.DistributedType.TPU")).findings
+
+    assert finding.code == "setup-missing-name" and "TPU" in finding.message
+
+
+def test_a_fragment_keeps_its_static_findings_and_is_not_edited(check, make_job, tmp_path):
+    script = "import transformers as t\n"
+    script += "args = t.TrainingArguments(no_cuda=True, compute_metrics=score)\nt.Trainer(model, args)\n"
+
+    result = check(make_job(script), fix=True)
+
+    assert {finding.code for finding in result.findings} == {
+        "setup-unknown-argument",
+        "setup-misplaced-argument",
+        "crash",
+    }
     assert (tmp_path / "train.py").read_text() == script

@@ -186,7 +186,7 @@ _CHECKPOINTED = changed(
     OWN_LOOP, "self.body(x))", "torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=False))"
 )
 _REGRESSION = changed(OWN_LOOP, "(8, 3)", "(8, 1)", "cross_entropy(net(x), y)", "mse_loss(net(x)[:, 0], y.float())")
-_SFT = """\
+SFT = """\
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
@@ -228,7 +228,7 @@ FAULTS = [
     ),
     Fault("labels-loss-on-probabilities", OWN_LOOP, ("net(x), y", "net(x).softmax(-1), y"), "softmax"),
     Fault("labels-all-ignored", LANGUAGE_MODEL, ("LIMIT = 32", "LIMIT = 8"), "LIMIT = 8"),
-    Fault("labels-all-ignored", _SFT, ("max_length=32", "max_length=6"), "max_length"),
+    Fault("labels-all-ignored", SFT, ("max_length=32", "max_length=6"), "max_length"),
     Fault("labels-shift", LANGUAGE_MODEL, ("([-100] * len(prompt) + reply)[:LIMIT]", "ids[1:] + [-100]"), "ids[1:]"),
     Fault(
         "labels-mask-overwritten",

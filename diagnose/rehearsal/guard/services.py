@@ -55,9 +55,16 @@ def install(stage: Stage) -> None:
     when_imported("transformers.tokenization_utils_base", guard_pushes("PreTrainedTokenizerBase"))
     when_imported("datasets", guard_pushes("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"))
     when_imported("accelerate.accelerator", functools.partial(_no_accelerate_trackers, stage))
+    when_imported("transformers.integrations.integration_utils", functools.partial(_hide_trackers, stage))
     for name in [name for name in sys.modules if name.partition(".")[0] in _TRACKERS]:
         del sys.modules[name]
     sys.meta_path.insert(0, _InertTrackers(stage))
+
+
+def _hide_trackers(stage: Stage, module: Any) -> None:
+    """Libraries ask once on import, which may be past, and again on use. The answer must not change."""
+    for name in (*_TRACKERS, "comet"):
+        stage.patches.answer(module, f"is_{name}_available", False)
 
 
 def _no_accelerate_trackers(stage: Stage, module: Any) -> None:

@@ -12,7 +12,7 @@ from diagnose.rehearsal.observers.metrics import MetricsObserver, repeated_to
 from diagnose.rehearsal.observers.passes import describe_model, tensors_in
 from diagnose.rehearsal.stage import Stage
 
-_MAX_LOGITS = 100_000_000  # Values kept for the metrics. Two batches are always run, whatever their size.
+_MAX_LOGITS = 40_000_000  # Two batches are always run, whatever their size.
 
 
 class _FewBatches:
@@ -22,7 +22,12 @@ class _FewBatches:
         self._stage = stage
         self._loader = loader
         self._values_per_token = values_per_token
-        self.was_cut = False
+        self._was_cut = False
+        self._trimmed_before = stage.activity.trimmed_batches
+
+    @property
+    def left_rows_out(self) -> bool:
+        return self._was_cut or self._stage.activity.trimmed_batches > self._trimmed_before
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -37,15 +42,17 @@ class _FewBatches:
             if activity.evaluation:
                 activity.evaluation.batch_keys = list(map(str, fields))
             activity.evaluation_labels = fields.get("labels")
-            logits += self._values_per_token * sum(each.numel() for _, each in tensors_in(fields.get("labels")))
+            logits += self._values_per_token * sum(
+                each.numel() for _, each in tensors_in(fields.get("labels", fields.get("input_ids")))
+            )
             enough = count >= self._stage.limits.evaluation_batches or (count > 1 and logits > _MAX_LOGITS)
-            self.was_cut = enough and not self._stage.real and not getattr(loader, "end_of_dataloader", False)
-            activity.generate_to_limit = self.was_cut
-            if self.was_cut:
+            self._was_cut = enough and self._stage.shortens and not getattr(loader, "end_of_dataloader", False)
+            activity.generate_to_limit = self._was_cut
+            if self._was_cut:
                 self._stage.evidence.shortened = loader.end_of_dataloader = True
                 loader.remainder = -1  # Or accelerate would trim this batch like a true last one.
             yield batch
-            if self.was_cut:
+            if self._was_cut:
                 if hasattr(loader, "end"):
                     loader.end()
                 return
@@ -91,12 +98,16 @@ def install(stage: Stage) -> None:
         rows = len(dataloader.dataset) if hasattr(getattr(dataloader, "dataset", None), "__len__") else None
         if compute_metrics and stage.activity.evaluation:
             observer = MetricsObserver(stage, self, stage.activity.evaluation, causal=model.causal)
-            self.compute_metrics = functools.partial(observer.call, compute_metrics, lambda: batches.was_cut and rows)
+            self.compute_metrics = functools.partial(
+                observer.call, compute_metrics, lambda: batches.left_rows_out and rows
+            )
+        stage.activity.costly_evaluation = per_token
         try:
             output = original(self, batches, *args, **kwargs)
         finally:
+            stage.activity.costly_evaluation = False
             self.compute_metrics = compute_metrics
-        if not batches.was_cut or not rows or not isinstance(output.predictions, np.ndarray | tuple):
+        if not batches.left_rows_out or not rows or not isinstance(output.predictions, np.ndarray | tuple):
             return output
         # The job will line the predictions up with its rows.
         return output._replace(

@@ -11,8 +11,9 @@ import torch.utils.checkpoint
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from diagnose.evidence import IGNORE_INDEX, Built, Generation, Inference, Run, Site
+from diagnose.evidence import IGNORE_INDEX, Built, Run, Site
 from diagnose.rehearsal.observers.gradients import upstream_parameters
+from diagnose.rehearsal.observers.inferences import Inferences
 from diagnose.rehearsal.observers.intercepts import Intercepts
 from diagnose.rehearsal.observers.losses import LOSS_FUNCTIONS, LossCall, describe_loss, shifted
 from diagnose.rehearsal.observers.passes import Pass, count_random_layers, describe_model, library_model, tensors_in
@@ -31,19 +32,16 @@ class Steps:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.trainer_run: RunObserver | None = None  # Set while a Trainer trains.
-        self.generation: Generation | None = None  # Set while a model generates.
+        self.inferences = Inferences(stage)
         self.optimizers: list[tuple[Any, Built]] = []
         self.batches: deque[Batch] = deque(maxlen=6)
         self.checkpoint_site: Site | None = None
-        self.train_called = False  # Since the last backward pass.
         self._own_loop: RunObserver | None = None
         self._observers: list[RunObserver] = []
         self._depth = 0
         self._current: Pass | None = None
-        self._last_trained: Pass | None = None
         self._passes: list[Pass] = []  # Since the last backward pass.
         self._calls: list[LossCall] = []
-        self._inferences: list[tuple[Pass, Inference]] = []
         self._detached: dict[Site, set[int]] = {}
 
     def start_run(self, run: Run, tokenizer: Any = None) -> RunObserver:
@@ -102,31 +100,8 @@ class Steps:
         if with_gradients:
             self._passes = [*self._passes[-63:], source]
         if self.trainer_run is None and any(observer.gradients.trains(module) for observer in self._observers):
-            self._note_possible_inference(source, previous)
+            self.inferences.consider(source, previous)
         return source
-
-    def _note_possible_inference(self, source: Pass, previous: Pass | None) -> None:
-        """It counts as inference unless a backward pass reaches it, or it only scores the training batch."""
-        if self._last_trained and source.same_input(self._last_trained) and not source.with_gradients:
-            shared = zip(source.stack, self._last_trained.stack, strict=False)
-            if all(self._innermost_loop(a) == self._innermost_loop(b) for a, b in shared):
-                return
-        repeated = self.train_called and previous is not None and source.same_input(previous)
-        for earlier, inference in self._inferences:
-            if earlier.stack == source.stack and not earlier.reached_by_backward:
-                inference.generation = inference.generation or self.generation  # An encoder runs before it is known.
-                inference.sampling |= repeated and self.generation is None
-                inference.random_layers = max(inference.random_layers, source.random_layers)
-                return
-        in_loop = any(self._innermost_loop(site) for site in source.stack)
-        inference = Inference(source.stack, source.random_layers, in_loop, generation=self.generation)
-        self._inferences.append((source, inference))
-
-    def _innermost_loop(self, site: Site) -> int | None:
-        spans = self.stage.activity.loop_spans
-        return max(
-            (first for file, first, last in spans if file == site.file and first <= site.line <= last), default=None
-        )
 
     def _end_pass(self, source: Pass, output: Any) -> None:
         if isinstance(output, Mapping):
@@ -210,32 +185,23 @@ class Steps:
     def _after_backward(self, observer: RunObserver) -> None:
         run = observer.run
         # A pass that was cut off from the loss belongs to the step if it ran in the same loop.
-        loop = self._innermost_loop(self.stage.site() or Site("", 0))
+        loop = self.stage.activity.innermost_loop(self.stage.site() or Site("", 0))
         for source in self._passes:
             source.reached_by_backward |= self.trainer_run is not None or (
-                len(source.stack) == len(self.stage.stack()) and self._innermost_loop(source.stack[-1]) == loop
+                len(source.stack) == len(self.stage.stack())
+                and self.stage.activity.innermost_loop(source.stack[-1]) == loop
             )
         passes = [source for source in self._passes if source.reached_by_backward]
         calls = [call for call in self._calls if call.reached_by_backward] or [
             call for call in self._calls if call.source in passes
         ]
         self._add_step(observer, passes, calls)
-        self._inferences = [
-            (source, inference)
-            for source, inference in self._inferences
-            if not source.reached_by_backward and not (passes and self._prepares(source, passes[0]))
-        ]
-        self._last_trained, self.train_called = passes[0] if passes else None, False
+        self.inferences.after_training(passes)
         gradients = observer.gradients.after_backward()
         if self.stage.evidence.model_shape != "weightless":
             run.any_nonzero_gradient = run.any_nonzero_gradient or any(bool(each.any()) for each in gradients)
         self.describe_weights(observer)
         self.stage.save()
-
-    def _prepares(self, source: Pass, trained: Pass) -> bool:
-        """Such as making pseudo-labels for the very batch that is then trained on."""
-        same_loop = self._innermost_loop(source.stack[-1]) == self._innermost_loop(trained.stack[-1])
-        return same_loop and source.same_input(trained)
 
     def _add_step(self, observer: RunObserver, passes: list[Pass], calls: list[LossCall]) -> None:
         observer.gradients.detached |= self._detached
@@ -268,9 +234,7 @@ class Steps:
 
     def finish(self) -> None:
         stop = self.stage.evidence.stop
-        for source, inference in self._inferences:
-            inference.scored = source.scored
-            self.stage.evidence.inferences.append(inference)
+        self.stage.evidence.inferences = self.inferences.confirmed()
         # A job that fails between its first forward and backward pass was about to train if it has an optimizer.
         if self._own_loop or (stop and self._passes and self.optimizers):
             in_step = stop is not None and (not self._own_loop or stop.phase in ("forward", "loss", "backward"))
@@ -296,7 +260,7 @@ def install(stage: Stage) -> None:
 
     @wrap(torch.nn.Module, "train")
     def note_train(original: Any, self: Any, mode: bool = True) -> Any:
-        steps.train_called = bool(mode)
+        steps.inferences.train_called = bool(mode)
         return original(self, mode)
 
     @wrap(torch.nn.Module, "load_state_dict")

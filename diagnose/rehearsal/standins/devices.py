@@ -1,5 +1,6 @@
 """Keeps everything on the CPU, even where the job names a GPU outright."""
 
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,6 +36,14 @@ def install(stage: Stage) -> None:
         patches.answer(torch.cuda, name, value)
         patches.answer(torch.mps, name, value)
     patches.answer(torch.backends.mps, "is_available", False)
+    if accelerator := getattr(torch, "accelerator", None):
+        patches.answer(accelerator, "is_available", False)
+
+        @patches.wrap(accelerator, "current_accelerator")
+        def current_accelerator(*_: Any, **__: Any) -> Any:
+            # Libraries cope with None. Jobs read its `type` without asking.
+            return torch.device("cpu") if stage.user_file(sys._getframe(2).f_code.co_filename) else None
+
     patches.wrap(torch, "set_default_device")(lambda original, device: original(on_cpu(device)))
     patches.wrap(torch, "compile")(lambda _, model=None, **__: model if model is not None else lambda target: target)
     patches.wrap(torch.Tensor, "cuda", "pin_memory")(lambda _, tensor, *__, **___: tensor)

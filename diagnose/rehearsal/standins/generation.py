@@ -24,7 +24,7 @@ def install(stage: Stage) -> None:
             limits.append(
                 Generation(config.max_length - prompt, is_default, len(kwargs["inputs_tensor"]), site=stage.site())
             )
-            stage.shared(Steps).generation = limits[-1]
+            stage.shared(Steps).inferences.generation = limits[-1]
             if not stage.real and config.max_length > prompt + _NEW_TOKENS:
                 stage.evidence.shortened = True
                 config.max_length, config.min_length, config.min_new_tokens = prompt + _NEW_TOKENS, 0, None
@@ -36,7 +36,7 @@ def install(stage: Stage) -> None:
         try:
             generated = original(self, *args, **kwargs)
         finally:
-            stage.shared(Steps).generation = None
+            stage.shared(Steps).inferences.generation = None
         evaluation, labels = stage.activity.evaluation, stage.activity.evaluation_labels
         if evaluation is None or not limits:
             return generated

@@ -21,9 +21,16 @@ _IN_PROCESS = {
 
 
 def _row_length(row: Any) -> int:
-    values = row.values() if isinstance(row, Mapping) else row if isinstance(row, tuple) else [row]
-    lengths = (len(v) for v in values if isinstance(v, list) or (isinstance(v, torch.Tensor) and v.dim() == 1))
-    return max(lengths, default=0) or 1
+    """Its tokens. A preference pair holds several sequences, which all run."""
+    fields = row.items() if isinstance(row, Mapping) else enumerate(row if isinstance(row, tuple) else [row])
+    lengths = {
+        str(key): len(value)
+        for key, value in fields
+        if (isinstance(value, list) and value[:1] and isinstance(value[0], int))
+        or (isinstance(value, torch.Tensor) and value.dim() == 1 and not value.is_floating_point())
+    }
+    sequences = sum(n for key, n in lengths.items() if key.endswith("ids") and "type" not in key)
+    return max(1, sequences, *lengths.values())
 
 
 def install(stage: Stage) -> None:
@@ -37,14 +44,15 @@ def install(stage: Stage) -> None:
     def fewer_rows(original: Any, self: Any) -> Any:
         indices = original(self)
         sampler = getattr(self._index_sampler, "sampler", None)
-        # Evaluation must see every row that it asks for. Only training shuffles.
+        # The job's own evaluation must see every row that it asks for. Only training shuffles.
         training = stage.activity.fetching_for_trainer or isinstance(sampler, RandomSampler)
-        if not stage.shortens or not training or not self._auto_collation or len(indices) <= 2:
+        if not stage.shortens or not (training or stage.activity.costly_evaluation) or not self._auto_collation:
             return indices
-        rows = stage.limits.batch_rows
+        rows = stage.limits.batch_rows if training else len(indices)
         if not isinstance(self._dataset, IterableDataset):
             fitting = stage.limits.batch_tokens // _row_length(self._dataset[indices[0]])
-            rows = min(rows, max(2, fitting))
+            rows = min(rows, max(1, fitting))
         if rows < len(indices):
             stage.evidence.shortened = stage.evidence.batches_trimmed = True
+            stage.activity.trimmed_batches += 1
         return indices[:rows]

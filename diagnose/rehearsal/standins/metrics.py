@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import defaultdict
 from typing import Any
 
 from diagnose.rehearsal.stage import Stage
@@ -37,8 +36,15 @@ class Placeholder:
             raise ValueError(f"Mismatch in the number of predictions ({len(predictions)}) and references")
         if self._names in [(name,) for name in _BARE_NUMBERS]:
             return _SCORE
-        self._stage.evidence.unknown_metric_keys |= any(name not in _KEYS for name in self._names)
-        return defaultdict(lambda: _SCORE, {key: _SCORE for name in self._names for key in _KEYS.get(name, (name,))})
+        evidence = self._stage.evidence
+        evidence.guessed_metric_keys |= any(name not in _KEYS for name in self._names)
+
+        class Scores(dict[str, float]):  # Not a defaultdict, since Trainer rebuilds it as `type(scores)(items)`.
+            def __missing__(self, _: str) -> float:
+                evidence.guessed_metric_keys = True
+                return _SCORE
+
+        return Scores({key: _SCORE for name in self._names for key in _KEYS.get(name, (name,))})
 
 
 def install(stage: Stage) -> None:

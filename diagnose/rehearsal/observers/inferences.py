@@ -1,0 +1,49 @@
+"""Tells the passes that evaluate a trained model from those that belong to a training step."""
+
+from collections.abc import Sequence
+
+from diagnose.evidence import Generation, Inference
+from diagnose.rehearsal.observers.passes import Pass
+from diagnose.rehearsal.stage import Stage
+
+
+class Inferences:
+    def __init__(self, stage: Stage) -> None:
+        self.generation: Generation | None = None  # Set while a model generates.
+        self.train_called = False  # Since the last backward pass.
+        self._loop_of = stage.activity.innermost_loop
+        self._last_trained: Pass | None = None
+        self._possible: list[tuple[Pass, Inference]] = []
+
+    def consider(self, source: Pass, previous: Pass | None) -> None:
+        """A pass counts as inference until a backward pass reaches it."""
+        if not source.with_gradients and self._shares_step(source, self._last_trained):
+            return
+        repeated = self.train_called and previous is not None and source.same_input(previous)
+        for earlier, inference in self._possible:
+            if earlier.stack == source.stack and not earlier.reached_by_backward:
+                inference.generation = inference.generation or self.generation  # An encoder runs before it is known.
+                inference.sampling |= repeated and self.generation is None
+                inference.random_layers = max(inference.random_layers, source.random_layers)
+                return
+        in_loop = any(map(self._loop_of, source.stack))
+        inference = Inference(source.stack, source.random_layers, in_loop, generation=self.generation)
+        self._possible.append((source, inference))
+
+    def after_training(self, passes: Sequence[Pass]) -> None:
+        self._last_trained, self.train_called = passes[0] if passes else None, False
+        self._possible = [
+            (source, inference)
+            for source, inference in self._possible
+            if not source.reached_by_backward and not self._shares_step(source, self._last_trained)
+        ]
+
+    def confirmed(self) -> list[Inference]:
+        return [inference for _, inference in self._possible]
+
+    def _shares_step(self, source: Pass, trained: Pass | None) -> bool:
+        """It scores the very batch that is trained on, or makes pseudo-labels for it."""
+        if trained is None or not source.same_input(trained):
+            return False
+        frames = zip(source.stack, trained.stack, strict=False)
+        return all(self._loop_of(mine) == self._loop_of(theirs) for mine, theirs in frames)
