@@ -82,6 +82,8 @@ class Loss:
     site: Site | None = None
     inside_library: bool = False  # The model's own loss, rather than one that the user wrote.
     activation: str | None = None  # "softmax" or "sigmoid", if that made its input.
+    unreduced: bool = False  # So the job may mask or weight it afterwards.
+    on_selection: bool = False  # Its input was picked out by a mask, so it no longer lines up with the tokens.
     failed: bool = False
     # For each distance k: the share of targets at position t that equal the input token at t + k.
     offset_matches: dict[int, float] = field(default_factory=dict)

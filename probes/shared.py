@@ -16,6 +16,11 @@ def why_unfinished(case: Case) -> str | None:
     """Why the rehearsal does not cover the whole job, if it does not."""
     evidence, stop = case.evidence, case.evidence.stop
     if stop is None:
+        evaluations = [evaluation for run in evidence.runs for evaluation in run.evaluations]
+        broken = [run.site for run in evidence.training_runs if run.trainer and not run.finished]
+        broken += [evaluation.site for evaluation in evaluations if evaluation.keys is None]
+        if site := next(filter(None, broken), None):
+            return f"at {case.program.job.describe(site)}, the Trainer raised an exception that the job caught"
         return f"diagnose could not observe {'; '.join(evidence.blind_spots)}" if evidence.blind_spots else None
     where = f"at {case.program.job.describe(stop.site)}, " if stop.site else ""
     if stop.kind == "exception":

@@ -41,7 +41,8 @@ def _gets_further(found: Found, before: Assessment, after: Assessment) -> bool:
         return now.progress > was.progress
     if found.probe == "setup":  # Its edits are facts of the library, and its faults come before any progress.
         return True
-    # A call with several wrong arguments reports them one at a time.
+    # A call with several wrong arguments or settings reports them one at a time.
     return any(
-        each.problem.explains_crash and each.probe == "setup" and each.rule.code != "crash" for each in after.found
+        each.problem.explains_crash and each.rule.code != "crash" and (each.probe == "setup" or each.rule is found.rule)
+        for each in after.found
     )

@@ -6,6 +6,7 @@ from ..shared import example_of, why_unfinished
 from . import (
     best_metric_direction,
     best_metric_missing,
+    conflicting_settings,
     decodes_ignore_index,
     generation_off,
     generation_too_short,
@@ -22,6 +23,7 @@ from . import (
 from .schedule import describe_schedules
 
 _RULES = (
+    conflicting_settings,
     *(never_runs, too_rare, no_loss, metrics_unused, rows_lost, generation_off, decodes_ignore_index, metrics_crash),
     *(scores_ignored, generation_too_short, best_metric_missing, best_metric_direction, train_mode, mode_left_on),
 )

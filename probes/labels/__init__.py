@@ -19,13 +19,14 @@ from . import (
     out_of_range,
     padding_supervised,
     shift,
+    single_class,
     single_output,
     unusable_values,
     wrong_type,
 )
 
 _RULES = (
-    *(missing, column_dropped, unusable_values, wrong_type, out_of_range, single_output, head_size),
+    *(missing, column_dropped, unusable_values, wrong_type, out_of_range, single_output, single_class, head_size),
     *(loss_on_probabilities, all_ignored, shift, mask_overwritten, padding_supervised, eos_not_learnt),
     *(nothing_trains, head_frozen, no_gradient, not_optimized),
 )
@@ -36,7 +37,7 @@ def _what_was_seen(run: Run) -> str:
     gradients = f"{learning} of {sum(weight.trainable for weight in run.weights)} trainable tensors get a gradient"
     targets = run.targets
     if targets is None:
-        return f"{gradients}; the loss is not one of torch's, so its targets were not checked"
+        return f"{gradients}; the targets of this kind of loss were not checked"
     if targets.total_rows is None:
         return f"{gradients}; {targets.rows:,} rows checked"
     every_class = ", covering every class" if targets.whole_column and not targets.per_token else ""

@@ -43,7 +43,9 @@ def _empty_rows(run: Run) -> tuple[int, int]:
         return 0, 0
     # A masked language model leaves some short rows without a mask by chance.
     generates = bool(run.model and (run.model.causal or run.model.encoder_decoder))
-    return (targets.unsupervised_rows if generates or not targets.supervised else 0), targets.rows
+    return (
+        targets.unsupervised_rows if (generates and targets.per_token) or not targets.supervised else 0
+    ), targets.rows
 
 
 def _limits(program: Program, length: int) -> list[ast.Constant]:

@@ -3,8 +3,8 @@ The loss does not reach tensors that helped to produce it.
 
 ## What is detected
 Tensors that are trainable, are in the optimizer and run in the training step, and yet get no gradient, because
-of reentrant checkpointing after frozen layers, `detach` or `no_grad`. A pretrained encoder under `no_grad` is only
-a note. A module whose output the loss does not use, such as a pooler, is not reported.
+of reentrant checkpointing after frozen layers, `detach` or `no_grad`. A pretrained encoder under `no_grad`, or a
+teacher, is only a note. A module whose output the loss does not use, such as a pooler, is not reported.
 
 ## Why it hurts
 Part of the model stays as it was initialised. The rest learns, so the loss still falls.
@@ -20,6 +20,7 @@ Unsafe, since more tensors learn.
 """
 
 import ast
+import re
 from collections.abc import Iterator
 
 from diagnose.evidence import Run, Site, Weight
@@ -30,6 +31,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from ..shared import crash_text, listed, subject_of
 from .effects import gradients_flow
 
+_FIXED_COPIES = re.compile(r"(^|[._])(teacher|ema|momentum|target|ref|reference)[._]")
 _CAUSES = {
     "checkpoint": "Reentrant checkpointing passes none to a block whose input needs none.",
     "detach": "This line takes their result out of the graph.",
@@ -64,7 +66,10 @@ def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterato
 
 def _problem(case: Case, run: Run, starved: list[Weight], crashed: bool) -> Problem:
     first = starved[0]
-    deliberate = all(weight.cut == "no_grad" and weight.origin in ("pretrained", "trained") for weight in starved)
+    deliberate = all(
+        (weight.cut == "no_grad" and weight.origin in ("pretrained", "trained")) or _FIXED_COPIES.search(weight.name)
+        for weight in starved
+    )
     return Problem(
         f"{len(starved)} of {sum(weight.trainable for weight in run.weights)} trainable tensors get no gradient. "
         + _CAUSES[first.cut],

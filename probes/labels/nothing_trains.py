@@ -52,7 +52,7 @@ def check(case: Case) -> Iterator[Problem]:
     yield Problem(
         f"No tensor is trainable, so nothing can be learnt.{cause}",
         site or (frozen[0].site if frozen else crash.site if crash else None),
-        advice="Leave `requires_grad` on for the tensors that should learn.",
+        advice="Leave `requires_grad` on for what should learn. Load an adapter with `is_trainable=True`.",
         evidence={"frozen_tensors": len(frozen[0].weights)} if frozen else {},
         candidates=list(_candidates(case)),
         explains_crash=empty_optimizer or "does not require grad" in crash_text(case, frozen[0]),

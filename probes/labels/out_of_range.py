@@ -35,6 +35,8 @@ from .label_code import classifier_call, counted_runs, label_column, label_expre
 def _outside(loss: Loss, targets: Targets) -> list[float]:
     if loss.kind == "regression" or (loss.kind == "classes" and loss.target_is_float):
         return []
+    if loss.kind == "binary" and loss.unreduced:  # The job may mask unknown labels afterwards.
+        return []
     highest = 1 if loss.kind == "binary" else loss.classes - 1
     return [value for value in targets.values if not 0 <= value <= highest]
 

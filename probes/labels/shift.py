@@ -24,7 +24,7 @@ from collections.abc import Iterator
 
 from diagnose.evidence import Loss, Run
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import Program, last_name
+from diagnose.jobs.program import Argument, Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from ..shared import subject_of
@@ -50,8 +50,21 @@ def _before_reshaping(node: ast.expr) -> ast.expr:
     return node
 
 
+def _decoder_inputs(program: Program) -> list[Argument]:
+    given = [program.keywords(call) for call in program.nodes(ast.Call)]
+    given += [program.entries(mapping) for mapping in program.nodes(ast.Dict)]
+    found = [each["decoder_input_ids"] for each in given if "decoder_input_ids" in each]
+    for target in program.nodes(ast.Subscript):
+        key, value = target.slice, program.assigned_value(target)
+        if isinstance(key, ast.Constant) and key.value == "decoder_input_ids" and value and value is not target:
+            found.append(Argument(key.value, key, value))
+    return found
+
+
 def _shift_once(program: Program, loss: Loss) -> Iterator[Candidate]:
     editor = Editor(program)
+    for argument in _decoder_inputs(program)[:1] if loss.inside_library else ():
+        yield Candidate("Let the model make its decoder inputs from the labels.", editor.remove(argument))
     if call := loss_call(program, loss):
         logits, targets = map(_before_reshaping, call.args[:2])
         edits = editor.append(logits, "[:, :-1].contiguous()") + editor.append(targets, "[:, 1:].contiguous()")

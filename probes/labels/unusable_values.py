@@ -41,6 +41,8 @@ def _each_way(code: TrainerCode | None, summary: str, method: str) -> list[Candi
 
 def _unlabelled_rows(run: Run) -> int:
     column = label_column(run)
+    if any(loss.unreduced for loss in run.losses):  # The job may mask them.
+        return 0
     return max(run.targets.missing if run.targets else 0, column.missing if column else 0)
 
 

@@ -68,6 +68,28 @@ HEALTHY = {
     ),
     "a result for each of many settings": OWN_LOOP
     + "net.eval()\nscores = {}\nfor n in range(40):\n    scores[f'k{n}'] = net(torch.ones(1, 4))\nprint(scores['k39'])",
+    "the model's own output as a training input": changed(
+        OWN_LOOP,
+        "    loss = F.cross_entropy(net(x), y)",
+        "    with torch.no_grad():\n        made = net(torch.randn(4, 4))\n"
+        "    loss = F.cross_entropy(net(x + made[:, :1]), y)",
+    ),
+    "answer positions under dynamic padding": changed(
+        CLASSIFIER,
+        *("ForSequenceClassification", "ForQuestionAnswering", ", compute_metrics=score", "", "n % 5", "60 * (n == 9)"),
+        *('"label": row["grade"]', '"start_positions": 0, "end_positions": row["text"].count("w1") - 1'),
+    ),
+    "padding left out by a mask": changed(
+        LANGUAGE_MODEL,
+        "trainer = Trainer(",
+        """import torch
+class Own(Trainer):
+    def compute_loss(self, model, inputs, **_):
+        real = inputs["attention_mask"][:, 1:].bool()
+        logits = model(inputs["input_ids"], inputs["attention_mask"]).logits[:, :-1]
+        return torch.nn.functional.cross_entropy(logits[real], inputs["labels"][:, 1:][real])
+trainer = Own(""",
+    ),
     "Monte Carlo dropout": OWN_LOOP + "net.train()\nx = torch.ones(2, 4)\nprint([net(x) for _ in range(5)])",
     "a loss that ignores the pad id": changed(
         TRANSLATOR,

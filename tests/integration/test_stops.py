@@ -23,6 +23,12 @@ from support.jobs import CLASSIFIER, OWN_LOOP, changed
         ("import torch\nassert torch.cuda.is_available()", "insists on hardware"),
         (changed(CLASSIFIER, '"encoder"', '"acme/gated"'), "--substitute acme/gated=PATH"),
         ("import datasets\ndatasets.load_dataset('acme/gone')", "--substitute acme/gone=PATH"),
+        (
+            changed(
+                CLASSIFIER, "trainer.train()", "try: trainer.train()\nexcept Exception: pass", "1 - acc", "1 / 0 - acc"
+            ),
+            "an exception that the job caught",
+        ),
         (CLASSIFIER + "assert trainer.evaluate()['eval_loss'] < 0.001", "may have caused"),
     ],
     ids=lambda value: value[-25:],

@@ -171,6 +171,7 @@ _PLAIN_TEXT = changed(
     *("DataCollatorForSeq2Seq", "DataCollatorForLanguageModeling"),
 )
 _BEST = changed(CLASSIFIER, _STEPS, _STEPS + '\n    metric_for_best_model="accuracy",')
+_LOADS_BEST = changed(CLASSIFIER, _STEPS, _STEPS + "\n    save_steps=4,\n    load_best_model_at_end=True,")
 _TOKEN_ACCURACY = changed(
     LANGUAGE_MODEL,
     *("data)\ntrainer.train()", "data, data, compute_metrics=score)\ntrainer.train()\ntrainer.evaluate()"),
@@ -226,6 +227,31 @@ FAULTS = [
         ("num_labels=9", "num_labels=2"),
         "num_labels",
     ),
+    Fault("labels-single-class", CLASSIFIER, ('"grade": n % 2', '"grade": n // 100'), "data.map", fixable=False),
+    Fault(
+        "labels-shift",
+        TRANSLATOR,
+        ('["input_ids"]}', '["input_ids"], "decoder_input_ids": tokenizer(target)["input_ids"]}', "24 + n", "24"),
+        "decoder_input_ids",
+    ),
+    Fault(
+        "labels-nothing-trains",
+        changed(
+            _RESUMED,
+            'PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained("decoder"), "adapter",',
+            'AutoModelForCausalLM.from_pretrained("decoder")\nmodel.load_adapter("adapter",',
+        ),
+        (", is_trainable=True", ""),
+        "load_adapter",
+    ),
+    Fault(
+        "eval-conflicting-settings",
+        _LOADS_BEST,
+        ('    eval_strategy="steps",\n', ""),
+        "load_best_model_at_end",
+    ),
+    Fault("eval-conflicting-settings", _LOADS_BEST, ("save_steps=4", "save_steps=6"), "save_steps"),
+    Fault("eval-conflicting-settings", CLASSIFIER, (" eval_dataset=data,", ""), "Trainer(", fixable=False),
     Fault("labels-loss-on-probabilities", OWN_LOOP, ("net(x), y", "net(x).softmax(-1), y"), "softmax"),
     Fault("labels-all-ignored", LANGUAGE_MODEL, ("LIMIT = 32", "LIMIT = 8"), "LIMIT = 8"),
     Fault("labels-all-ignored", SFT, ("max_length=32", "max_length=6"), "max_length"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from diagnose.evidence import Generation, Inference
+from diagnose.evidence import Generation, Inference, Site
 from diagnose.rehearsal.observers.passes import Pass
 from diagnose.rehearsal.stage import Stage
 
@@ -12,6 +12,7 @@ class Inferences:
         self.generation: Generation | None = None  # Set while a model generates.
         self.train_called = False  # Since the last backward pass.
         self._loop_of = stage.activity.innermost_loop
+        self._branches = stage.evidence.branches
         self._last_trained: Pass | None = None
         self._possible: list[tuple[Pass, Inference]] = []
 
@@ -30,16 +31,25 @@ class Inferences:
         inference = Inference(source.stack, source.random_layers, in_loop, generation=self.generation)
         self._possible.append((source, inference))
 
-    def after_training(self, passes: Sequence[Pass]) -> None:
+    def after_training(self, passes: Sequence[Pass], backward: Sequence[Site]) -> None:
         self._last_trained, self.train_called = passes[0] if passes else None, False
         self._possible = [
             (source, inference)
             for source, inference in self._possible
             if not source.reached_by_backward and not self._shares_step(source, self._last_trained)
+            if source.with_gradients or not self._leads_up_to(source.stack, backward)
         ]
 
     def confirmed(self) -> list[Inference]:
         return [inference for _, inference in self._possible]
+
+    def _leads_up_to(self, stack: Sequence[Site], backward: Sequence[Site]) -> bool:
+        """It runs in every step before the backward pass, as a GAN's generator does for the discriminator."""
+        if not stack or list(stack[:-1]) != list(backward[:-1]) or len(stack) != len(backward):
+            return False
+        here, there = stack[-1], backward[-1]
+        periodic = any(each.site.line <= here.line <= each.last_line for each in self._branches)
+        return here.line < there.line and self._loop_of(here) == self._loop_of(there) is not None and not periodic
 
     def _shares_step(self, source: Pass, trained: Pass | None) -> bool:
         """It scores the very batch that is trained on, or makes pseudo-labels for it."""

@@ -28,7 +28,6 @@ class LossCall:
     loss: Loss
     source: Pass
     target: Any
-    weighted: bool = False  # Unreduced, so the job may mask or weight it afterwards.
     weights: Any = None  # The gradient that reached each unreduced term.
     reached_by_backward: bool = False
 
@@ -41,7 +40,12 @@ class LossCall:
         """The targets by row and output position, or None unless there is one for each token."""
         rows: Any = self.source.tokens if self.source.tokens is not None else self.source.kwargs.get("labels")
         target = self.effective_target()
-        if self.loss.kind != "classes" or self.loss.target_is_float or not is_token_grid(rows):
+        if (
+            self.loss.kind != "classes"
+            or self.loss.target_is_float
+            or self.loss.on_selection
+            or not is_token_grid(rows)
+        ):
             return None
         if target.numel() % len(rows) or target.numel() <= len(rows):
             return None
@@ -49,6 +53,7 @@ class LossCall:
 
 
 def describe_loss(name: str, kind: LossKind, output: Any, target: Any, ignore_index: int = IGNORE_INDEX) -> Loss:
+    producer = _producer(output.grad_fn)
     has_classes = output.dim() > 1 or kind == "classes"
     return Loss(
         function=name,
@@ -58,14 +63,15 @@ def describe_loss(name: str, kind: LossKind, output: Any, target: Any, ignore_in
         target_is_float=target.is_floating_point(),
         classes=output.shape[min(1, output.dim() - 1)] if has_classes and output.dim() else 1,
         ignore_index=ignore_index,
-        activation=_activation(output.grad_fn),
+        activation={"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}.get(producer),
+        on_selection=producer.startswith(("Index", "MaskedSelect", "Cat")),
     )
 
 
-def _activation(node: Any) -> str | None:
+def _producer(node: Any) -> str:
     while node is not None and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]
-    return {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}.get(node.name() if node else "")
+    return str(node.name()) if node else ""
 
 
 def shifted(tokens: Any, distance: int, width: int, filler: int) -> Any:
@@ -75,7 +81,7 @@ def shifted(tokens: Any, distance: int, width: int, filler: int) -> Any:
 
 
 def offset_matches(call: LossCall, encoder_decoder: bool) -> dict[int, float]:
-    tokens: Any = call.source.kwargs.get("decoder_input_ids") if encoder_decoder else call.source.tokens
+    tokens: Any = call.source.decoder_tokens if encoder_decoder else call.source.tokens
     grid = call.grid()
     if grid is None or not is_token_grid(tokens) or not 0 <= tokens.shape[1] - grid.shape[1] <= 2:
         return {}

@@ -36,6 +36,7 @@ class Pass:
     model: Model | None  # Described before the pass, in which a classifier guesses its problem type.
     ran: set[Any] = field(default_factory=set)
     ran_without_gradients: dict[Any, tuple[bool, Site | None]] = field(default_factory=dict)  # In a checkpoint?
+    decoder_tokens: Any = None  # What the decoder really got, even if the model made that itself.
     returned_loss: bool | None = None
     scored: bool = False
     reached_by_backward: bool = False

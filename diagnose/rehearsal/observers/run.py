@@ -21,6 +21,7 @@ class RunObserver:
         self._tokenizer = tokenizer
         self._seen: TargetCounter | None = None
         self._links: list[tuple[Batch, Link] | None] = []
+        self._scores_positions = True
         self._trained_in_train_mode: set[Any] = set()
         stage.evidence.runs.append(run)
 
@@ -79,13 +80,17 @@ class RunObserver:
         )
 
     def _count(self, call: LossCall, batches: Sequence[Batch]) -> None:
-        main = self.run.losses[0]
+        main, tokens = self.run.losses[0], call.source.tokens
+        self._scores_positions &= tokens is not None and call.loss.output_shape == list(tokens.shape)
+        if self._scores_positions and main.kind == "classes" and not call.loss.failed:
+            return  # As in question answering: the classes are positions, which differ in each batch.
         if (call.loss.kind, call.loss.classes) != (main.kind, main.classes):
             return
         self._seen = self._seen or self._counter()
         linked = next(((batch, link) for batch in reversed(batches) if (link := find_link(batch, call))), None)
-        self._links.append(linked if not call.weighted or call.grid() is None else None)
         grid = call.grid()
+        masked_later = call.loss.unreduced and (grid is not None or call.loss.kind != "classes")
+        self._links.append(None if masked_later else linked)  # A scan cannot repeat the job's own masking.
         if grid is None:
             self._seen.add_values(call.effective_target())
         else:

@@ -1,6 +1,7 @@
 """Finds the batch field that feeds the loss, then puts the rest of the data through the job's own collator."""
 
 import itertools
+import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -42,7 +43,7 @@ class Link:
 def _equal(field: Any, other: Any) -> bool:
     if other is None or field.numel() != other.numel():
         return False
-    return bool(torch.equal(field.flatten().double().nan_to_num(), other.flatten().double().nan_to_num()))
+    return bool(torch.equal(field.flatten().double().nan_to_num(math.pi), other.flatten().double().nan_to_num(math.pi)))
 
 
 def _as_target(field: Any, dropped: int, shorter: bool, ignore_index: int) -> Any:

@@ -67,6 +67,8 @@ class Steps:
         if self._depth:
             if self._current and self._current.with_gradients:
                 self._current.ran.add(module)
+                if kwargs.get("encoder_hidden_states") is not None and kwargs.get("input_ids") is not None:
+                    self._current.decoder_tokens = kwargs["input_ids"]
                 if not torch.is_grad_enabled() and module not in self._current.ran_without_gradients:
                     site = self.checkpoint_site or self.stage.site()
                     self._current.ran_without_gradients[module] = self.checkpoint_site is not None, site
@@ -151,13 +153,14 @@ class Steps:
         while frame.f_globals["__name__"].startswith(("torch.", "diagnose.")):
             frame = frame.f_back
         loss.site, loss.inside_library = self.stage.site(), not self.stage.user_file(frame.f_code.co_filename)
-        call = LossCall(loss, source, target.detach().clone(), weighted=options.get("reduction") == "none")
+        loss.unreduced = options.get("reduction") == "none"
+        call = LossCall(loss, source, target.detach().clone())
         self._calls = [*self._calls[-63:], call]
         return call
 
     def _loss_reached(self, call: LossCall, gradient: Any) -> None:
         call.reached_by_backward = True
-        if call.weighted and self.stage.evidence.model_shape != "weightless":
+        if call.loss.unreduced and self.stage.evidence.model_shape != "weightless":
             call.weights = gradient
 
     def leave_graph(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -196,7 +199,7 @@ class Steps:
             call for call in self._calls if call.source in passes
         ]
         self._add_step(observer, passes, calls)
-        self.inferences.after_training(passes)
+        self.inferences.after_training(passes, self.stage.stack())
         gradients = observer.gradients.after_backward()
         if self.stage.evidence.model_shape != "weightless":
             run.any_nonzero_gradient = run.any_nonzero_gradient or any(bool(each.any()) for each in gradients)

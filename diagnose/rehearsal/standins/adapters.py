@@ -4,6 +4,8 @@ from typing import Any
 
 import peft
 import peft.peft_model
+from torch.nn.modules.module import _IncompatibleKeys
+from transformers.integrations.peft import PeftAdapterMixin
 
 from diagnose.evidence import Built
 from diagnose.rehearsal.stage import Stage
@@ -31,7 +33,15 @@ def install(stage: Stage) -> None:
         with needing("adapter", name):
             return original(cls, located(stage, name), *args, **kwargs)
 
-    if not stage.real:
-        nothing_missing = peft.peft_model.torch.nn.modules.module._IncompatibleKeys([], [])
-        stage.patches.answer(peft.peft_model, "load_peft_weights", {})
-        stage.patches.answer(peft.peft_model, "set_peft_model_state_dict", nothing_missing)
+    if stage.real:
+        return
+    stage.patches.answer(peft.peft_model, "load_peft_weights", {})
+    stage.patches.answer(peft.peft_model, "set_peft_model_state_dict", _IncompatibleKeys([], []))
+
+    @wrap(PeftAdapterMixin, "load_adapter")
+    def without_weights(original: Any, self: Any, peft_model_id: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if peft_model_id is not None:
+            kwargs["peft_config"] = kwargs.get("peft_config") or peft.PeftConfig.from_pretrained(peft_model_id)
+            kwargs["adapter_state_dict"] = {}
+        vars(self).update(_diagnose_adapter=Built(type(self).__name__, stage.site()), _diagnose_adapter_loaded=True)
+        return original(self, None, *args, **kwargs)

@@ -114,6 +114,8 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     if model.can_generate():
         with suppress(OSError):
             model.generation_config = generation or GenerationConfig.from_pretrained(name, **hub)
+    if adapter := (loading.get("adapter_kwargs") or {}).get("_adapter_model_path"):
+        model.load_adapter(adapter)
     report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": [], "error_msgs": []}
     return (model.eval(), report) if wants_report else model.eval()
 
