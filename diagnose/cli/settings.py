@@ -1,22 +1,23 @@
 """Defaults from `[tool.diagnose]` in the nearest pyproject.toml."""
 
 import tomllib
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-
-from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationError
+from typing import Any
 
 from diagnose.errors import UsageError
 from diagnose.rehearsal.client import DEFAULT_TIMEOUT
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    select: list[str] = []
-    ignore: list[str] = []
+@dataclass
+class Settings:
+    select: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
     format: str = "text"
-    timeout: PositiveFloat = DEFAULT_TIMEOUT
-    substitute: dict[str, str] = {}
+    timeout: float = DEFAULT_TIMEOUT
+    substitute: dict[str, str] = field(default_factory=dict)
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
 
 def load_settings(start: Path) -> Settings:
@@ -24,15 +25,24 @@ def load_settings(start: Path) -> Settings:
     if path is None:
         return Settings()
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("diagnose", {})
-        settings = Settings.model_validate(table)
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("diagnose")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} cannot be read: {error}. Correct it, or run from another folder.") from None
+    settings = _validated(table, path) if table else Settings()
+    if settings.timeout <= 0:
+        raise UsageError(f"{path}: [tool.diagnose] timeout must be above 0 seconds.")
+    settings.substitute = {name: str(path.parent / Path(to).expanduser()) for name, to in settings.substitute.items()}
+    return settings
+
+
+def _validated(table: Any, path: Path) -> Settings:
+    from pydantic import TypeAdapter, ValidationError  # Slow to import, and most projects have no table.
+
+    try:
+        return TypeAdapter(Settings).validate_python(table)
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(
             f"{path}: [tool.diagnose] {'.'.join(map(str, first['loc']))}: {first['msg']}. "
-            f"The settings are: {', '.join(Settings.model_fields)}."
+            f"The settings are: {', '.join(each.name for each in fields(Settings))}."
         ) from None
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Correct it, or run from another folder.") from None
-    settings.substitute = {name: str(path.parent / Path(to).expanduser()) for name, to in settings.substitute.items()}
-    return settings

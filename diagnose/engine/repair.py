@@ -16,7 +16,7 @@ from diagnose.result import Fix
 _MAX_CANDIDATES = 6
 
 
-@dataclass
+@dataclass(eq=False)
 class Tracked:
     """A finding, placed in the user's own files."""
 
@@ -39,13 +39,17 @@ class Repair:
     ) -> None:
         """Without an assessor nothing is rehearsed, and fixes stay unverified."""
         self.patch = Patch(job)
-        self.state = first
+        self._states = [first]  # Of the original, then after each verified fix.
         self.tracked: dict[Key, Tracked] = {}
         self._assessor = assessor
         self._wanted = wanted
         self._progress = progress
         self._verified: list[Tracked] = []
         self._track()
+
+    @property
+    def state(self) -> Assessment:
+        return self._states[-1]
 
     def _track(self) -> None:
         for found in self.state.found:
@@ -111,7 +115,8 @@ class Repair:
             if cured and cured is not tracked and cured.found.rule.effect(after.case).seen:
                 cured.fix, cured.attempted = tracked.fix, True
         self._verified.append(tracked)
-        self.patch, self.state = self.patch.plus(tracked.edits), after
+        self._states.append(after)
+        self.patch = self.patch.plus(tracked.edits)
         self._track()
 
     def to_write(self, unsafe: bool) -> tuple[Job, list[Fix]]:
@@ -119,22 +124,32 @@ class Repair:
         chosen = [each for each in self._verified if each.fix and (unsafe or each.fix.safe)]
         while True:
             job = self.patch.original.edited([edit for each in chosen for edit in each.edits])
-            if chosen == self._verified[: len(chosen)] or self._assessor is None:
+            dropped, reason = self._objection(job, chosen)
+            if not dropped:
                 return job, [each.fix for each in chosen if each.fix]
-            self._progress("verifying the safe fixes on their own")
-            alone = self._assessor.assess(job)
-            sound = alone.faults.keys() <= self.tracked.keys()
-            proved = [
+            for each in dropped:
+                chosen.remove(each)
+                if each.fix:
+                    each.fix.reason = f"not applied: {reason}"
+
+    def _objection(self, job: Job, chosen: list[Tracked]) -> tuple[list[Tracked], str]:
+        """The fixes that must be left out of this set, and why."""
+        if chosen == self._verified[: len(chosen)] or self._assessor is None:
+            state = self._states[len(chosen)]
+        else:
+            self._progress("verifying the fixes that will be written")
+            state = self._assessor.assess(job)
+            sound = state.faults.keys() <= self.tracked.keys()
+            unproved = [
                 each
                 for each in chosen
-                if sound and each.found.key not in alone.faults and each.found.rule.effect(alone.case).seen
+                if not sound or each.found.key in state.faults or not each.found.rule.effect(state.case).seen
             ]
-            if len(proved) == len(chosen):
-                return job, [each.fix for each in chosen if each.fix]
-            for each in chosen:
-                if each.fix and each not in proved:
-                    each.fix.reason = "it was verified only together with an unsafe fix"
-            chosen = proved
+            if unproved:
+                return unproved, "it was verified only together with another fix"
+        if state.evidence.crash and self._states[0].evidence.finished:
+            return chosen[-1:], "the job runs now, and would stop at the fault that this fix uncovers"
+        return [], ""
 
 
 def _trouble(after: Assessment | None) -> tuple[bool, int]:

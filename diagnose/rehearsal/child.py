@@ -14,7 +14,7 @@ from typing import NoReturn
 from diagnose.evidence import Evidence, Stop
 from diagnose.rehearsal import guard, script, stops
 from diagnose.rehearsal.guard.shadow import Shadow
-from diagnose.rehearsal.protocol import REPLY, REQUEST, Reply, Request
+from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.rehearsal.stage import Stage
 
 REQUEST_FILE = "request.json"
@@ -46,7 +46,7 @@ def run(request: Request, folder: Path, kernel_guard: bool) -> NoReturn:
         _rehearse(request, folder, kernel_guard)
     except BaseException:
         with suppress(Exception):
-            (folder / REPLY_FILE).write_bytes(REPLY.dump_json(Reply(Evidence(), traceback.format_exc())))
+            (folder / REPLY_FILE).write_bytes(encode(Reply(Evidence(), traceback.format_exc())))
     finally:
         with suppress(Exception):
             sys.stdout.flush()
@@ -107,4 +107,4 @@ def _imports(library: str) -> bool:
 
 
 if __name__ == "__main__":
-    run(REQUEST.validate_json(Path(sys.argv[1], REQUEST_FILE).read_bytes()), Path(sys.argv[1]), sys.argv[2] == "1")
+    run(decode(Request, Path(sys.argv[1], REQUEST_FILE).read_bytes()), Path(sys.argv[1]), sys.argv[2] == "1")

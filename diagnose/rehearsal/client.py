@@ -13,7 +13,7 @@ from typing import Self
 from diagnose.errors import InternalError, UsageError
 from diagnose.evidence import Evidence
 from diagnose.jobs.job import Job, imported_modules
-from diagnose.rehearsal.protocol import REPLY, REQUEST, Fidelity, Request
+from diagnose.rehearsal.protocol import Fidelity, Reply, Request, decode, encode
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -56,14 +56,14 @@ class Rehearser:
         )
         assert self._server.stdin and self._server.stdout
         with suppress(BrokenPipeError):
-            self._server.stdin.write(REQUEST.dump_json(request) + b"\n")
+            self._server.stdin.write(encode(request) + b"\n")
             self._server.stdin.flush()
         line = self._server.stdout.readline()
         if not line:
             log = self._scratch / "server.log"
             detail = log.read_text(errors="replace")[-2000:] if log.exists() else ""
             raise InternalError(f"The rehearsal server ended unexpectedly.\n{detail}")
-        reply = REPLY.validate_json(line)
+        reply = decode(Reply, line)
         if reply.internal_error:
             raise InternalError(reply.internal_error)
         return reply.evidence

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-
-from pydantic import TypeAdapter
+from functools import cache
+from typing import Any, TypeVar
 
 from diagnose.evidence import Evidence
 
@@ -58,5 +58,20 @@ class Reply:
     internal_error: str | None = None
 
 
-REQUEST = TypeAdapter(Request)
-REPLY = TypeAdapter(Reply)
+M = TypeVar("M", Request, Reply)
+
+
+@cache
+def _adapter(kind: str) -> Any:
+    from pydantic import TypeAdapter  # A third of the static pass's time, which has no use for it.
+
+    return TypeAdapter(Request if kind == Request.__name__ else Reply)
+
+
+def encode(message: Request | Reply) -> bytes:
+    return bytes(_adapter(type(message).__name__).dump_json(message))
+
+
+def decode(kind: type[M], data: bytes) -> M:
+    message: M = _adapter(kind.__name__).validate_json(data)
+    return message

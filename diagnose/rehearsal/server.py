@@ -12,8 +12,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from diagnose.evidence import Evidence
 from diagnose.rehearsal.guard.caches import use_private_caches
-from diagnose.rehearsal.protocol import REPLY, REQUEST
+from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.rehearsal.supervisor import Supervisor
 
 _ALWAYS = ("torch", "transformers.trainer", "transformers.trainer_seq2seq", "datasets")
@@ -58,13 +59,14 @@ def main() -> None:
     if supervisor.fork:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
         _preload(_ALWAYS)
+        encode(Reply(Evidence()))  # So that no child has to build the serialiser.
     while True:
-        request = REQUEST.validate_json(requests.get())
+        request = decode(Request, requests.get())
         if supervisor.fork:
             _preload(module for name, module in _IF_USED.items() if name in request.imports)
             gc.freeze()
             gc.enable()
-        replies.write(REPLY.dump_json(supervisor.run(request)) + b"\n")
+        replies.write(encode(supervisor.run(request)) + b"\n")
         replies.flush()
 
 

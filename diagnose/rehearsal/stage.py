@@ -14,7 +14,7 @@ from typing import Any
 from diagnose.evidence import Built, Evaluation, Evidence, Phase, Site
 from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.patches import Patches
-from diagnose.rehearsal.protocol import LIMITS, REPLY, Fidelity, Reply, Request
+from diagnose.rehearsal.protocol import LIMITS, Fidelity, Reply, Request, encode
 
 _NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<")
 
@@ -134,7 +134,7 @@ class Stage:
         """Called as the job goes, so that what was seen survives a kill."""
         if os.getpid() == self.pid:
             partial = self._reply_file.with_suffix(".part")
-            partial.write_bytes(REPLY.dump_json(Reply(self.evidence)))
+            partial.write_bytes(encode(Reply(self.evidence)))
             os.replace(partial, self._reply_file)
 
     def finish(self) -> None:

@@ -16,7 +16,7 @@ import psutil
 
 from diagnose.evidence import Evidence, Site, Stop
 from diagnose.rehearsal import child
-from diagnose.rehearsal.protocol import REPLY, REQUEST, Reply, Request
+from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 
 _GRACE_SECONDS = 2.0
 _IMPORT_SECONDS = 300.0
@@ -60,7 +60,7 @@ class Supervisor:
                 os.setsid()
                 child.run(request, folder, self._kernel_guard)
             return psutil.Process(pid)
-        (folder / child.REQUEST_FILE).write_bytes(REQUEST.dump_json(request))
+        (folder / child.REQUEST_FILE).write_bytes(encode(request))
         command = [sys.executable, "-BP", "-m", child.__name__, str(folder), str(int(self._kernel_guard))]
         return psutil.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
@@ -101,7 +101,7 @@ class Supervisor:
 
     def _collect(self, request: Request, folder: Path, status: int | None, limit: Stop | None) -> Reply:
         saved = folder / child.REPLY_FILE
-        reply = REPLY.validate_json(saved.read_bytes()) if saved.exists() else Reply(Evidence())
+        reply = decode(Reply, saved.read_bytes()) if saved.exists() else Reply(Evidence())
         evidence = reply.evidence
         evidence.output = _tail(folder / child.OUTPUT_FILE).replace(str(folder / child.SHADOW_FOLDER), "")
         if evidence.finished:

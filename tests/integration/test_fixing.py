@@ -39,6 +39,17 @@ def test_switching_to_eval_mode_also_switches_back(check, make_job, tmp_path):
     assert (tmp_path / "train.py").read_text() == OWN_LOOP
 
 
+def test_a_job_that_runs_is_not_turned_into_one_that_crashes(check, make_job, tmp_path):
+    script = changed(CLASSIFIER, '    eval_strategy="steps",\n', "", "1 - accuracy", "1 / 0")
+
+    result = check(make_job(script), fix=True)
+
+    crash, never_runs = result.findings
+    assert (crash.code, crash.behind_fix) == ("eval-metrics-crash", True)
+    assert (never_runs.fix.status, never_runs.fix.applied) == ("verified", False)
+    assert (tmp_path / "train.py").read_text() == script
+
+
 def test_diff_writes_nothing(check, make_job, tmp_path):
     result = check(make_job(RENAMED), fix=True, diff=True)
 

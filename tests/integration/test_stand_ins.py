@@ -76,7 +76,14 @@ HEALTHY = {
     ),
     "answer positions under dynamic padding": changed(
         CLASSIFIER,
-        *("ForSequenceClassification", "ForQuestionAnswering", ", compute_metrics=score", "", "n % 5", "60 * (n == 9)"),
+        *(
+            "ForSequenceClassification",
+            "ForQuestionAnswering",
+            "accuracy = float(",
+            "accuracy = 1  # ",
+            "n % 5",
+            "60 * (n == 9)",
+        ),
         *('"label": row["grade"]', '"start_positions": 0, "end_positions": row["text"].count("w1") - 1'),
     ),
     "padding left out by a mask": changed(

@@ -11,6 +11,8 @@ from diagnose.rehearsal.observers.scan import Batch, Link, find_link, scan
 from diagnose.rehearsal.observers.targets import TargetCounter
 from diagnose.rehearsal.stage import Stage
 
+_FEW_CLASSES = 12  # So few may equal the length of every batch by chance.
+
 
 class RunObserver:
     def __init__(self, stage: Stage, run: Run, tokenizer: Any = None) -> None:
@@ -82,7 +84,8 @@ class RunObserver:
     def _count(self, call: LossCall, batches: Sequence[Batch]) -> None:
         main, tokens = self.run.losses[0], call.source.tokens
         self._scores_positions &= tokens is not None and call.loss.output_shape == list(tokens.shape)
-        if self._scores_positions and main.kind == "classes" and not call.loss.failed:
+        answers = self.run.model is not None and "QuestionAnswering" in self.run.model.built.class_name
+        if answers or (self._scores_positions and main.classes > _FEW_CLASSES and not call.loss.failed):
             return  # As in question answering: the classes are positions, which differ in each batch.
         if (call.loss.kind, call.loss.classes) != (main.kind, main.classes):
             return

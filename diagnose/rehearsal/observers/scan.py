@@ -74,7 +74,10 @@ def _plan(dataset: Any, size: int) -> tuple[Iterator[list[Any]], int | None]:
     if datasets and isinstance(dataset, datasets.Dataset):
         from diagnose.rehearsal.standins.sampling import representatives
 
-        positions = representatives(dataset, _SAMPLE_ROWS)[0].tolist()
+        # One row of each class comes first, in case the time runs out.
+        positions = list(
+            dict.fromkeys(n for limit in (1, _SAMPLE_ROWS) for n in representatives(dataset, limit)[0].tolist())
+        )
     count = -(-len(positions) // size)
     fetch = getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[index] for index in indices])
     return (fetch(list(positions[start::count])) for start in range(count)), len(positions)
