@@ -50,6 +50,8 @@ def _coverage(case: Case) -> Coverage:
     details = list(dict.fromkeys(_what_was_seen(run) for run in evidence.runs if run.backward_passes))
     if reason := why_unfinished(case):
         return Coverage("inconclusive", reason, details)
+    if any(run.any_nonzero_gradient is False for run in evidence.runs):
+        return Coverage("inconclusive", "every gradient was zero, which random weights may have caused", details)
     if details:
         return Coverage("passed", details=details)
     if evidence.runs and not evidence.training_runs:

@@ -68,6 +68,9 @@ def _candidates(case: Case, run: Run, targets: list[Column]) -> Iterator[Candida
     if code is None:
         call = model_call(program, run)
         tokens = program.argument(call, "input_ids", 0)
+        if call and tokens and "input_ids" in program.text(tokens):
+            labels = program.text(tokens).replace("input_ids", "labels")
+            yield Candidate("Pass the batch's labels.", editor.add_keyword(call, "labels", labels))
         if call and tokens and model and model.causal:
             yield Candidate("Pass the inputs as labels.", editor.add_keyword(call, "labels", program.text(tokens)))
         return

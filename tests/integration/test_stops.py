@@ -29,6 +29,7 @@ from support.jobs import CLASSIFIER, OWN_LOOP, changed
             ),
             "an exception that the job caught",
         ),
+        (changed(OWN_LOOP, "loss.backward()", "(loss * 0).backward()"), "every gradient was zero"),
         (CLASSIFIER + "assert trainer.evaluate()['eval_loss'] < 0.001", "may have caused"),
     ],
     ids=lambda value: value[-25:],

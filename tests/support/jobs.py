@@ -171,6 +171,15 @@ _PLAIN_TEXT = changed(
     *("DataCollatorForSeq2Seq", "DataCollatorForLanguageModeling"),
 )
 _BEST = changed(CLASSIFIER, _STEPS, _STEPS + '\n    metric_for_best_model="accuracy",')
+_LOOP_OVER_BATCHES = (
+    LANGUAGE_MODEL.partition(_TRAINER)[0]
+    + """import torch
+optimizer = torch.optim.AdamW(model.parameters())
+for batch in torch.utils.data.DataLoader(data, batch_size=4, collate_fn=DataCollatorForSeq2Seq(tokenizer)):
+    model(batch["input_ids"], attention_mask=batch["attention_mask"], labels=batch["labels"]).loss.backward()
+    optimizer.step()
+"""
+)
 _LOADS_BEST = changed(CLASSIFIER, _STEPS, _STEPS + "\n    save_steps=4,\n    load_best_model_at_end=True,")
 _TOKEN_ACCURACY = changed(
     LANGUAGE_MODEL,
@@ -213,6 +222,7 @@ FAULTS = [
     Fault("setup-missing-name", CLASSIFIER, ("import AutoModelFor", "import AdamW, AutoModelFor"), "AdamW"),
     Fault("setup-missing-name", CLASSIFIER, ("**tokenizer(", "**tokenizer.encode_plus("), "encode_plus"),
     Fault("labels-missing", CLASSIFIER, (_LABEL, '"sentiment": row["grade"]'), "sentiment"),
+    Fault("labels-missing", _LOOP_OVER_BATCHES, (', labels=batch["labels"]', ""), "model("),
     Fault("labels-column-dropped", _WEIGHTED, (" remove_unused_columns=False,", ""), "inputs.pop"),
     Fault("labels-unusable-values", CLASSIFIER, (_LABEL, '"label": "ab"[row["grade"]]'), "data.map"),
     Fault("labels-unusable-values", CLASSIFIER, ('"grade": n % 2', '"grade": n % 2 if n != 41 else None'), "data.map"),

@@ -20,10 +20,9 @@ from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.arguments import ArgumentSites
 
 _RECORDED_ARGUMENTS = (
-    *("do_eval", "eval_strategy", "eval_steps", "save_strategy", "save_steps", "gradient_accumulation_steps"),
-    *("load_best_model_at_end", "metric_for_best_model", "greater_is_better", "prediction_loss_only", "label_names"),
-    *("predict_with_generate", "generation_max_length", "generation_num_beams", "remove_unused_columns"),
-    *("max_length", "packing", "gradient_checkpointing"),
+    *("do_eval", "eval_steps", "gradient_accumulation_steps", "max_length", "packing"),
+    *("load_best_model_at_end", "metric_for_best_model", "greater_is_better", "prediction_loss_only"),
+    *("predict_with_generate", "generation_max_length", "generation_num_beams"),
 )
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")
 
