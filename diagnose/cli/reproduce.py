@@ -38,9 +38,7 @@ def show_example(probe: Probe, probes: Sequence[Probe], rehearser: Rehearser) ->
         def is_healthy() -> bool:
             evidence = rehearser.rehearse(load_job(name, cwd=Path(folder)), Fidelity.REAL)
             if evidence.stop and evidence.stop.kind == "unavailable":
-                raise UsageError(
-                    f"The examples need torch, transformers, datasets and accelerate: {evidence.stop.message}."
-                )
+                raise UsageError(f"The examples need torch, transformers and accelerate: {evidence.stop.message}.")
             printed = [line for line in evidence.output.splitlines() if line and not line.startswith("[transformers]")]
             lines = [*printed[-2:], *([evidence.stop.headline] if evidence.stop else [])]
             print(textwrap.indent("\n".join(lines), "    "), flush=True)

@@ -92,8 +92,8 @@ class Checker:
     def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], patched: bool) -> ProbeResult:
         if not any(self.options.selection.includes(rule.code) for rule in probe.rules):
             coverage = Coverage("skipped", "not selected")
-        elif self.rehearser is None:
-            coverage = Coverage("passed", "source only") if probe.static else Coverage("skipped", "needs a rehearsal")
+        elif self.rehearser is None and not probe.static:
+            coverage = Coverage("skipped", "needs a rehearsal")
         else:
             coverage = probe.coverage(case)
         details = list(map(redact, coverage.details))

@@ -1,11 +1,11 @@
 """Reads signatures from the source of the installed libraries, since importing them takes seconds."""
 
 import ast
+import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 from diagnose.jobs.job import absolute_module
@@ -41,6 +41,10 @@ def installed(library: str) -> str:
         return library
 
 
+def is_installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
+
+
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         if isinstance(statement, ast.If | ast.Try):
@@ -52,7 +56,7 @@ def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 @cache
 def _module(name: str) -> _Module | None:
     library, *parts = name.split(".")
-    spec = PathFinder.find_spec(library) if library in LIBRARIES else None
+    spec = importlib.util.find_spec(library) if library in LIBRARIES else None
     if spec is None or spec.origin is None:
         return None
     stem = Path(spec.origin).parent.joinpath(*parts)

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,14 @@ def test_pyproject_sets_defaults(table, status, tmp_path):
     (tmp_path / "pyproject.toml").write_text(f"[tool.diagnose]\n{table}")
 
     assert run(["check", "train.py", "--static"]) == status
+
+
+def test_without_the_library_the_static_pass_is_no_pass(monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    (tmp_path / "train.py").write_text("import peft")
+
+    assert run(["check", "train.py", "--static"]) == 3
+    assert "peft is not installed" in capsys.readouterr().out
 
 
 def test_a_bug_of_ours_has_its_own_status(monkeypatch, capsys):
