@@ -50,7 +50,8 @@ def _coverage(case: Case) -> Coverage:
     details = list(dict.fromkeys(_what_was_seen(run) for run in evidence.runs if run.backward_passes))
     if reason := why_unfinished(case):
         return Coverage("inconclusive", reason, details)
-    if any(run.any_nonzero_gradient is False for run in evidence.runs):
+    supervised = (run for run in evidence.runs if run.targets is None or run.targets.supervised)
+    if any(run.any_nonzero_gradient is False for run in supervised):
         return Coverage("inconclusive", "every gradient was zero, which random weights may have caused", details)
     if details:
         return Coverage("passed", details=details)
