@@ -82,7 +82,7 @@ HEALTHY = {
             "accuracy = float(",
             "accuracy = 1  # ",
             "n % 5",
-            "60 * (n == 9)",
+            "2 + 60 * (n == 9)",
         ),
         *('"label": row["grade"]', '"start_positions": 0, "end_positions": row["text"].count("w1") - 1'),
     ),
