@@ -1,0 +1,1 @@
+"""Target devices and models of their allocators. Nothing here imports torch."""
