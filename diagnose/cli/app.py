@@ -7,7 +7,7 @@ import traceback
 
 import typer
 
-from diagnose.cli import check, reproduce, rule
+from diagnose.cli import check, explain, reproduce, rule
 from diagnose.errors import ExitCode, UsageError
 from diagnose.secrets import redact
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(check.check)
+app.command()(explain.explain)
 app.command()(reproduce.reproduce)
 app.command()(rule.rule)
 

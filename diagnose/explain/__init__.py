@@ -1,0 +1,1 @@
+"""Finds the memory errors in a log, and says what their figures show."""
