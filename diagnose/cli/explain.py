@@ -15,7 +15,7 @@ _MIN_WIDTH, _MAX_WIDTH = 40, 100
 
 
 def explain(
-    log: Annotated[str, typer.Argument(metavar="[LOG]", help="A log file, or - for standard input.")] = "-",
+    log: Annotated[str, typer.Argument(metavar="LOG", help="A log file, or - for standard input.")] = "-",
     output_format: Annotated[str, typer.Option("--format", metavar="text|json")] = "text",
 ) -> None:
     """Explain an out-of-memory error in a log."""

@@ -68,7 +68,7 @@ def as_json(report: LogReport) -> str:
 
 def as_text(report: LogReport, width: int) -> str:
     if not report.explanations:
-        hint = "Errors go to standard error, so capture it with `2>&1`. For a job that died silently, try:"
+        hint = "Errors go to standard error, so capture it with `2>&1`. If a job died silently on Linux, try:"
         lines = [f"Found no known memory error in {report.input}.", *_wrapped(hint, width, 0)]
         return "\n".join([*lines, "  journalctl -k | diagnose explain"])
     # Ranks and retries fail alike, with figures that differ a little.

@@ -188,9 +188,11 @@ LINE_WORDINGS = [
     (re.compile(r"(?:^|[\]:|\dZ]\s{1,8})MemoryError(?:$|:)"), Kind.HOST_ALLOCATOR, "cpu"),
 ]
 
-# Every message holds one of these, and most hold several, so that a wrapped line leaves one whole.
+# Every message holds one of these, and the long ones hold several, so that wrapping leaves one whole. Words that
+# healthy jobs log on every step, such as "memory" and "allocated", must stay out: each hit costs a slow pass.
 CUES = (
-    *("out of mem", "of memory", "ofmemory", "_of_memory", "memoryerror", "to allocate", "_alloc", "allocating"),
-    *("allocator", "cannot allocate", "watermark", "buffer size", "kill", "bus error", "exit", "returncode"),
-    "return code",
+    *("out of mem", "out_of_mem", "memoryerror", "to allocate", "cannot allocate", "when allocating", "cpuallocator"),
+    *("bad_alloc", "alloc_failed", "watermark ratio", "buffer size", "bus error"),
+    *("killed", "sigkill", "oom-kill", "oom_kill"),
+    *("exit code", "exitcode", "exit_code", "exit status", "exited with", "returncode", "return code"),
 )

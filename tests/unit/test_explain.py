@@ -20,6 +20,8 @@ from diagnose.explain.scan import KEPT_AT_EACH_END, find_errors
 from diagnose.sizes import GIB, MIB
 
 PUBLIC_MESSAGES = Path(__file__).parents[3] / "shared/data/oom_messages.json"
+# An error with this much after it is found only if it holds a cue.
+QUIET_BLOCK = ("\n" + " " * 1023) * (BLOCK_BYTES // 1024 + 1) + "done"
 OWN_USE = ["huge-batch", "model-too-big", "accumulation"]
 
 
@@ -209,6 +211,7 @@ def test_talk_of_memory_is_no_error(log):
 )
 def test_the_causes_are_those_that_the_figures_allow(log, causes):
     assert causes_of(log) == causes
+    assert causes_of(log + QUIET_BLOCK) == causes
 
 
 @pytest.mark.parametrize(
@@ -281,6 +284,7 @@ def test_every_public_message_is_read_and_judged():
         (error,) = errors_in(entry["text"])
         assert (error.device, error.figures) == (entry["device"], entry["parsed"])
         assert judge(error).candidates
+        assert errors_in(entry["text"] + QUIET_BLOCK) == [error]
 
 
 @pytest.fixture
