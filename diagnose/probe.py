@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from diagnose.devices.trace import Trace
 from diagnose.evidence import Evidence, Site
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
-from diagnose.result import Severity, Status
+from diagnose.result import DeviceMemory, Severity, Status
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Case:
 
     program: Program
     evidence: Evidence
+    trace: Trace | None = None  # Only if there is a target device, and a probe that wants it traced.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Problem:
     evidence: dict[str, Any] = field(default_factory=dict)
     candidates: Sequence[Candidate] = ()
     explains_crash: bool = False
+    effect: "Callable[[Case], Effect] | None" = None  # In place of the rule's, where that depends on the subject.
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,19 @@ class Coverage:
 
 
 @dataclass(frozen=True)
+class Tracing:
+    """What a probe that reads a trace adds."""
+
+    memory: Callable[[Case], DeviceMemory | None]
+    example_device: str  # A preset on which the example fails.
+    failure: Callable[[Trace], str | None]  # What that device would say, in place of a real run.
+
+
+@dataclass(frozen=True)
 class Probe:
     name: str
     rules: Sequence[Rule]
     coverage: Callable[[Case], Coverage]
     example: Callable[[], str]  # A script that runs offline, and crashes or prints FAILED until it is fixed.
     static: bool = False  # It can reach a verdict from the source alone.
+    tracing: Tracing | None = None

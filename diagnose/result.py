@@ -60,10 +60,68 @@ class ProbeResult:
 
 
 @dataclass
+class Lengths:
+    """Of rows, in tokens."""
+
+    median: int
+    p95: int
+    longest: int
+
+
+@dataclass
+class Batches:
+    """What a phase is fed."""
+
+    worst_shape: list[int]  # Rows, then the lengths of inputs and of separate targets, where they have any.
+    worst_row: int | None
+    distinct_shapes: int
+    batches_seen: int
+    rows: int | None
+    rows_seen: int
+    lengths: Lengths | None
+    target_lengths: Lengths | None
+
+
+@dataclass
+class PhaseMemory:
+    phase: str
+    peak_allocated_bytes: int
+    basis: Literal["traced", "extrapolated"]
+    batches: Batches | None = None
+    largest_batch: int | None = None  # Extrapolated. 0 if not even one row fits.
+
+
+@dataclass
+class DeviceMemory:
+    kind: str
+    name: str
+    basis: Literal["measured", "traced", "simulated"]  # Of the reserved bytes. Each phase names its own.
+    limit_bytes: int | None
+    peak_allocated_bytes: int
+    peak_reserved_bytes: int
+    breakdown: dict[str, int]  # Of the allocated bytes.
+    activations_by_module: dict[str, int]
+    context_bytes: int  # What the driver takes of the limit.
+    headroom_bytes: int | None
+    reserved_range_bytes: list[int] | None  # Where the allocator's behaviour is too little known for one figure.
+    phases: list[PhaseMemory]
+    assumptions: list[str]
+    not_modelled: list[str]
+
+
+@dataclass
+class Memory:
+    device: DeviceMemory | None = None
+    host: None = None
+    ipu: None = None
+
+
+@dataclass
 class Result:
     input: str
     probes: list[ProbeResult] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    memory: Memory = field(default_factory=Memory)  # Of the job as it was given.
     rehearsal: list[str] = field(default_factory=list)  # How the rehearsal differed from a real run.
     diff: str = ""  # All that `--fix` writes, or would write.
     error: str | None = None  # The input could not be read.

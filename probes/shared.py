@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from importlib import resources
 
-from diagnose.evidence import Run, TrainerSetup
+from diagnose.evidence import Evidence, Run, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Case
 
@@ -12,9 +12,10 @@ def example_of(package: str) -> Callable[[], str]:
     return lambda: resources.files(package).joinpath("example.txt").read_text(encoding="utf-8")
 
 
-def why_unfinished(case: Case) -> str | None:
+def why_unfinished(case: Case, evidence: Evidence | None = None) -> str | None:
     """Why the rehearsal does not cover the whole job, if it does not."""
-    evidence, stop = case.evidence, case.evidence.stop
+    evidence = evidence or case.evidence
+    stop = evidence.stop
     if stop is None:
         evaluations = [evaluation for run in evidence.runs for evaluation in run.evaluations]
         broken = [run.site for run in evidence.training_runs if run.trainer and not run.finished]

@@ -10,5 +10,4 @@ from .quiet import QuietReporter
 
 class JsonReporter(QuietReporter):
     def report(self, result: Result) -> None:
-        memory = {"device": None, "host": None, "ipu": None}  # No probe predicts memory yet.
-        print(json.dumps({"schema": SCHEMA, **asdict(result), "memory": memory}, allow_nan=False), flush=True)
+        print(json.dumps({"schema": SCHEMA, **asdict(result)}, allow_nan=False), flush=True)

@@ -10,7 +10,10 @@ from rich.status import Status
 from rich.text import Text
 
 from diagnose.errors import ExitCode
-from diagnose.result import Finding, Fix, ProbeResult, Result
+from diagnose.result import DeviceMemory, Finding, Fix, ProbeResult, Result
+from diagnose.sizes import format_size
+
+from .device_memory import BAR_WIDTH, breakdown_rows, headline, remarks
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _STATUS_STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
@@ -31,6 +34,14 @@ def _value(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def _label(name: str) -> tuple[str, str]:
+    return f"{name.removesuffix('_bytes').replace('_', ' ')}: ", "dim"
+
+
+def _figure(name: str, value: Any) -> str:
+    return format_size(value) if name.endswith("_bytes") and value is not None else _value(value)
 
 
 def _count(number: int, noun: str) -> str:
@@ -76,6 +87,8 @@ class TerminalReporter:
             return
         for finding in result.findings:
             self._finding(finding)
+        if result.memory.device:
+            self._memory(result.memory.device)
         self._line((result.input, "bold"))
         width = max((len(probe.name) for probe in result.probes), default=0)
         said: set[str | None] = set()
@@ -112,7 +125,7 @@ class TerminalReporter:
         if finding.excerpt:
             self._line()
         for name, value in finding.evidence.items():
-            self._wrapped((f"{name.replace('_', ' ')}: ", "dim"), _value(value), indent=2, hanging=2)
+            self._wrapped(_label(name), _figure(name, value), indent=2, hanging=2)
         if finding.fix and finding.fix.status != "failed":
             self._fix(finding.fix)
         elif finding.advice:
@@ -139,15 +152,29 @@ class TerminalReporter:
             previous = line[:1] if line[:1] != "+" else previous
         for name, after in fix.after.items():
             if after != fix.before.get(name):
-                change = f"{_value(fix.before.get(name))} -> {_value(after)}"
-                self._wrapped((f"{name.replace('_', ' ')}: ", "dim"), change, indent=2, hanging=2)
+                change = f"{_figure(name, fix.before.get(name))} -> {_figure(name, after)}"
+                self._wrapped(_label(name), change, indent=2, hanging=2)
         if fix.reason:
             self._wrapped((f"{fix.reason[0].upper()}{fix.reason[1:].rstrip('.')}.", "yellow"), indent=2)
 
+    def _memory(self, memory: DeviceMemory) -> None:
+        self._wrapped((headline(memory), "bold"), indent=0)
+        for name, size, bar, remark in breakdown_rows(memory):
+            self._wrapped(
+                f"{name:<14}{size:>9}  ",
+                (f"{bar:<{BAR_WIDTH}}", "cyan"),
+                (f"  {remark}", "dim"),
+                indent=2,
+                hanging=BAR_WIDTH + 27,
+            )
+        for name, text in remarks(memory):
+            self._wrapped((f"{name:<14}", "dim"), text, indent=2, hanging=14)
+        self._line()
+
     def _probe(self, probe: ProbeResult, width: int, repeated: bool) -> None:
         status = (f"{probe.status.replace('_', ' '):<15}", _STATUS_STYLES.get(probe.status, "dim"))
-        remarks = "; ".join(filter(None, ["for the same reason" if repeated else probe.reason, *probe.details]))
-        self._wrapped(f"{probe.name:<{width}}  ", status, remarks, indent=2, hanging=width + 17)
+        text = "; ".join(filter(None, ["for the same reason" if repeated else probe.reason, *probe.details]))
+        self._wrapped(f"{probe.name:<{width}}  ", status, text, indent=2, hanging=width + 17)
 
 
 def _summary(result: Result) -> list[str | tuple[str, str]]:

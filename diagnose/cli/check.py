@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from diagnose.cli.settings import load_settings
+from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
 from diagnose.errors import UsageError
@@ -19,6 +20,14 @@ from diagnose.result import ProbeResult, Result, overall_exit_code
 def check(
     context: typer.Context,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Scripts or notebooks.")],
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="cpu|mps|cuda|PRESET", help="Where it will train, such as t4.  [default: this machine]"),
+    ] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="The GPU's memory, or the Mac's RAM.")] = None,
+    torch_version: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Of torch on that device.  [default: the one here]")
+    ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Write the safe fixes that were verified.")] = False,
     unsafe_fixes: Annotated[
         bool, typer.Option("--unsafe-fixes", help="Include fixes that change what the model learns.")
@@ -45,7 +54,12 @@ def check(
     selection = Selection(_codes(select) or settings.select, [*_codes(ignore), *settings.ignore])
     selection.validate(probes)
     substitutes = _substitutes(settings.substitute, substitute or [])
-    options = Options(selection, fix, unsafe_fixes, diff, timeout or settings.timeout, substitutes)
+    # The configured memory belongs to the configured device.
+    memory = memory or (None if device and settings.device not in (None, device) else settings.memory)
+    target = (
+        None if static else choose_target(device or settings.device, memory, torch_version or settings.torch_version)
+    )
+    options = Options(selection, fix, unsafe_fixes, diff, timeout or settings.timeout, substitutes, target)
     output_format = output_format or settings.format
     results = []
     with ExitStack() as stack:

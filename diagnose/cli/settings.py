@@ -13,6 +13,9 @@ from diagnose.rehearsal.client import DEFAULT_TIMEOUT
 class Settings:
     select: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    device: str | None = None
+    memory: str | None = None
+    torch_version: str | None = None
     format: str = "text"
     timeout: float = DEFAULT_TIMEOUT
     substitute: dict[str, str] = field(default_factory=dict)

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from diagnose.devices.trace import Trace
 from diagnose.engine import crash
 from diagnose.evidence import Evidence
 from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
-from diagnose.probe import Case, Probe, Problem, Rule
+from diagnose.probe import Case, Effect, Probe, Problem, Rule
 from diagnose.rehearsal.protocol import Fidelity
 
 Key = tuple[str, str]
+# Rehearses a job at a fidelity. If asked to, and there is a target, it traces the job at the same time.
+Rehearse = Callable[[Job, Fidelity, bool], tuple[Evidence, Trace | None]]
 
 _MAX_WHOLE_STEPS = 500
 
@@ -29,6 +32,9 @@ class Found:
     def matters(self) -> bool:
         return self.problem.severity != "note"
 
+    def effect(self, case: Case) -> Effect:
+        return (self.problem.effect or self.rule.effect)(case)
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -44,8 +50,10 @@ class Assessment:
         return {found.key: found for found in self.found if found.matters}
 
 
-def apply_rules(probes: Sequence[Probe], program: Program, evidence: Evidence) -> Assessment:
-    case = Case(program, evidence)
+def apply_rules(
+    probes: Sequence[Probe], program: Program, evidence: Evidence, trace: Trace | None = None
+) -> Assessment:
+    case = Case(program, evidence, trace)
     unique: dict[Key, Found] = {}
     for probe in probes:
         for rule in probe.rules:
@@ -66,7 +74,7 @@ def _may_need_whole_loops(twin: Evidence) -> bool:
 class Assessor:
     """Assesses one job and its patched copies."""
 
-    def __init__(self, probes: Sequence[Probe], rehearse: Callable[[Job, Fidelity], Evidence]) -> None:
+    def __init__(self, probes: Sequence[Probe], rehearse: Rehearse) -> None:
         self._probes = probes
         self._rehearse = rehearse
         self._fidelity = Fidelity.TWIN  # Until the job turns out to need more.
@@ -74,13 +82,14 @@ class Assessor:
 
     def assess(self, job: Job) -> Assessment:
         program = Program(job)
+        evidence, trace = self._rehearse(job, self._fidelity, True)
 
         def look(fidelity: Fidelity) -> Assessment:
-            return apply_rules(self._probes, program, self._rehearse(job, fidelity))
+            return apply_rules(self._probes, program, self._rehearse(job, fidelity, False)[0], trace)
 
+        twin = apply_rules(self._probes, program, evidence, trace)
         if self._fidelity is not Fidelity.TWIN:
-            return self._trusted(look(self._fidelity), None)
-        twin = look(Fidelity.TWIN)
+            return self._trusted(twin, None)
         doubted = self._doubted(twin)
         if not doubted:
             return twin
@@ -129,4 +138,4 @@ class Assessor:
             spots = [f"{code} on the full-shape model" for code, _ in sorted(doubted)]
             evidence = replace(evidence, blind_spots=[*evidence.blind_spots, *spots])
         kept = [found for found in assessment.found if found.key not in doubted]
-        return Assessment(Case(assessment.case.program, evidence), kept)
+        return Assessment(replace(assessment.case, evidence=evidence), kept)

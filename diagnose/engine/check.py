@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.findings import rehearsal_notes, to_finding
 from diagnose.engine.repair import Repair
@@ -26,11 +28,19 @@ class Options:
     diff: bool = False
     timeout: float = DEFAULT_TIMEOUT
     substitutes: Mapping[str, str] = field(default_factory=dict)
+    target: Target | None = None
 
 
 def _findings(job: Job, repair: Repair) -> list[Finding]:
     findings = (to_finding(job, tracked) for tracked in repair.tracked.values())
     return sorted(findings, key=lambda f: (f.severity == "note", f.file != job.name, f.file, f.cell or 0, f.line or 0))
+
+
+def _in_users_lines(repair: Repair, evidence: Evidence) -> Evidence:
+    if evidence.stop is None:
+        return evidence
+    stack = [repair.patch.original_site(site) or site for site in evidence.stop.stack]
+    return replace(evidence, stop=replace(evidence.stop, stack=stack))
 
 
 @dataclass(frozen=True)
@@ -57,15 +67,15 @@ class Checker:
         result = Result(job.name, findings=findings, rehearsal=list(rehearsal_notes(repair.state.evidence)))
         if self.options.fix or self.options.diff:
             self._write(job, repair, result)
-        evidence = repair.state.evidence
-        if evidence.stop:
-            stack = [repair.patch.original_site(site) or site for site in evidence.stop.stack]
-            evidence = replace(evidence, stop=replace(evidence.stop, stack=stack))
         patched = bool(repair.patch.edits) and any(finding.remains for finding in findings)
-        result.probes = [self._status(probe, Case(program, evidence), findings, patched) for probe in self.probes]
+        case = Case(program, _in_users_lines(repair, repair.state.evidence), repair.state.case.trace)
+        result.probes = [self._status(probe, case, findings, patched) for probe in self.probes]
+        # A job that stops before it trains has figures only once that is fixed.
+        sized = (p.tracing.memory(state.case) for state in repair.states for p in self.probes if p.tracing)
+        result.memory.device = next(filter(None, sized), None)
         return result
 
-    def _rehearse(self, job: Job, fidelity: Fidelity) -> Evidence:
+    def _rehearse(self, job: Job, fidelity: Fidelity, may_trace: bool) -> tuple[Evidence, Trace | None]:
         assert self.rehearser
         timeout = self.options.timeout
         if fidelity is Fidelity.FULL:
@@ -73,7 +83,14 @@ class Checker:
         elif fidelity is Fidelity.WHOLE:  # Only a hope, so it gets a share of the time.
             self.progress("rehearsing with the loops at full length")
             timeout /= 6
-        return self.rehearser.rehearse(job, fidelity, timeout, self.options.substitutes)
+        target = self.options.target
+        traces = may_trace and target and any(probe.tracing and self._is_selected(probe) for probe in self.probes)
+        fidelities = [fidelity, Fidelity.TRACE] if traces else [fidelity]
+        replies = self.rehearser.rehearse_together(job, fidelities, timeout, self.options.substitutes, target)
+        return replies[0].evidence, replies[-1].trace
+
+    def _is_selected(self, probe: Probe) -> bool:
+        return any(self.options.selection.includes(rule.code) for rule in probe.rules)
 
     def _write(self, job: Job, repair: Repair, result: Result) -> None:
         patched, fixes = repair.to_write(self.options.unsafe_fixes)
@@ -90,7 +107,7 @@ class Checker:
                 fix.applied = True
 
     def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], patched: bool) -> ProbeResult:
-        if not any(self.options.selection.includes(rule.code) for rule in probe.rules):
+        if not self._is_selected(probe):
             coverage = Coverage("skipped", "not selected")
         elif self.rehearser is None and not probe.static:
             coverage = Coverage("skipped", "needs a rehearsal")

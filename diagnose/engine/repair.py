@@ -48,6 +48,10 @@ class Repair:
         self._track()
 
     @property
+    def states(self) -> list[Assessment]:
+        return list(self._states)
+
+    @property
     def state(self) -> Assessment:
         return self._states[-1]
 
@@ -105,14 +109,14 @@ class Repair:
         diff = original.diff(original.edited(tracked.edits))
         tracked.fix = Fix(candidate.summary, candidate.safe, diff, verdict.status, reason=verdict.reason)
         if after and verdict.status == "verified":
-            tracked.fix.before = found.rule.effect(before.case).figures
-            tracked.fix.after = found.rule.effect(after.case).figures
+            tracked.fix.before = found.effect(before.case).figures
+            tracked.fix.after = found.effect(after.case).figures
             self._accept(tracked, after)
 
     def _accept(self, tracked: Tracked, after: Assessment) -> None:
         for key in self.state.faults.keys() - after.faults.keys():
             cured = self.tracked.get(key)
-            if cured and cured is not tracked and cured.found.rule.effect(after.case).seen:
+            if cured and cured is not tracked and cured.found.effect(after.case).seen:
                 cured.fix, cured.attempted = tracked.fix, True
         self._verified.append(tracked)
         self._states.append(after)
@@ -143,7 +147,7 @@ class Repair:
             unproved = [
                 each
                 for each in chosen
-                if not sound or each.found.key in state.faults or not each.found.rule.effect(state.case).seen
+                if not sound or each.found.key in state.faults or not each.found.effect(state.case).seen
             ]
             if unproved:
                 return unproved, "it was verified only together with another fix"

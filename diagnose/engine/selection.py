@@ -26,8 +26,9 @@ def unknown_code(code: str, probes: Sequence[Probe]) -> UsageError:
 
 
 def _matches(patterns: Sequence[str], code: str) -> bool:
-    """A pattern is a code, or its first words, such as a probe's name."""
-    return any(code == pattern or code.startswith(f"{pattern.rstrip('-*')}-") for pattern in patterns)
+    """A pattern is a code, its first words, or a probe's name, whose first word starts all of its codes."""
+    prefixes = (pattern.rstrip("-*").removesuffix("_memory") for pattern in patterns)
+    return code in patterns or any(code.startswith(f"{prefix}-") for prefix in prefixes)
 
 
 @dataclass(frozen=True)

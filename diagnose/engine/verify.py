@@ -27,7 +27,7 @@ def judge(found: Found, before: Assessment, after: Assessment) -> Verdict:
             return Verdict("failed", f"the job then stops: {now.stop.headline}")
     if found.probe == "setup" and not found.problem.explains_crash and now.stop and not now.progress:
         return Verdict("unverified", "the job stops before the change can show its effect")
-    if found.rule.effect(after.case).seen:
+    if found.effect(after.case).seen:
         return Verdict("verified")
     if now.finished:
         return Verdict("failed", "the wanted effect does not show")

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from dataclasses import replace
 
 from diagnose.jobs.program import Argument, Located, Program, last_name
 from diagnose.jobs.source import Edit
@@ -145,6 +146,15 @@ class Editor:
         start = self.program.span(statement)[0]
         return self._edit(statement, start, start, f"{line}\n{indent}")
 
+    def enclose(self, node: ast.AST, header: str) -> list[Edit]:
+        """Put a simple statement into a block of its own, such as `with ...:`."""
+        statement = self.program.statement(node)
+        indent, text = self._before_on_line(statement), self.program.text(statement)
+        if indent.strip() or hasattr(statement, "body") or re.search("\"\"\"|'''", text):
+            return []
+        step = "\t" if "\t" in indent else "    "
+        return self.replace(statement, f"{header}\n{indent}{step}" + re.sub(r"\r\n|\r|\n", f"\n{step}", text))
+
     def insert_after(self, node: ast.AST, line: str) -> list[Edit]:
         statement = self.program.statement(node)
         indent = self._before_on_line(statement)
@@ -178,6 +188,14 @@ class Editor:
         line = f"from {module} import {name}"
         first = next((alias for alias in visible if isinstance(program.scope(alias), ast.Module)), None)
         return name, self.insert_after(first, line) if first else self.insert_before(outermost, line)
+
+    def imported_together(self, module: str, names: list[str], near: ast.AST) -> tuple[list[str], list[Edit]]:
+        """Like `imported`, with one new line for all of the names."""
+        found = [self.imported(module, name, near) for name in names]
+        edits = [edit for _, each in found for edit in each]
+        if len(edits) == len(names) and all(f"from {module} import" in edit.text for edit in edits):
+            edits = [replace(edits[0], text=edits[0].text.replace(names[0], ", ".join(names)))]
+        return [spelling for spelling, _ in found], edits
 
 
 def together(*parts: list[Edit]) -> list[Edit]:

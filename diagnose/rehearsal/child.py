@@ -24,15 +24,28 @@ FAULT_FILE = "fault.log"
 SHADOW_FOLDER = "fs"
 
 # Each module has an `install(stage)`, run when its library is imported. Order matters: later wraps earlier.
+# A trace leaves out the observers, and any other rehearsal leaves out the tracing.
 _ADAPTERS = (
     ("torch", "observers.steps"),
     ("torch", "standins.devices"),
     ("torch", "standins.loaders"),
+    ("torch", "standins.bitsandbytes"),
+    ("torch", "tracing.sections"),
+    ("torch", "tracing.loops"),
+    ("torch", "tracing.moves"),
+    ("torch", "tracing.kernels"),
+    ("torch", "tracing.autocast"),
+    ("torch", "tracing.settings"),
+    ("torch", "tracing.batches"),
     ("transformers", "standins.models"),
     ("transformers", "standins.pretrained"),
-    ("transformers", "standins.generation"),
+    ("transformers", "observers.generation"),
     ("transformers", "standins.arguments"),
+    ("transformers", "standins.trainers"),
     ("transformers", "observers.trainer"),
+    ("transformers", "tracing.loading"),
+    ("transformers", "tracing.generation"),
+    ("transformers", "tracing.trainer"),
     ("peft", "standins.adapters"),
     ("datasets", "standins.sampling"),
     ("datasets", "standins.loading"),
@@ -76,8 +89,10 @@ def _rehearse(request: Request, folder: Path, kernel_guard: bool) -> None:
         stage.save()
         return
     for library, module in _ADAPTERS:
-        if available[library]:
+        if available[library] and not module.startswith("observers." if stage.traces else "tracing."):
             adapt(module)
+    if available["torch"] and request.threads:
+        sys.modules["torch"].set_num_threads(request.threads)
     for library, module in _LATE_ADAPTERS:
         stage.patches.when_imported(library, lambda _, module=module: adapt(module))  # type: ignore[misc]
     stage.patches.rebind()

@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
 from diagnose.errors import InternalError, UsageError
 from diagnose.evidence import Evidence
 from diagnose.jobs.job import Job, imported_modules
@@ -42,7 +45,19 @@ class Rehearser:
         fidelity: Fidelity = Fidelity.TWIN,
         timeout: float = DEFAULT_TIMEOUT,
         substitutes: Mapping[str, str] | None = None,
+        target: Target | None = None,
     ) -> Evidence:
+        return self.rehearse_together(job, [fidelity], timeout, substitutes, target)[0].evidence
+
+    def rehearse_together(
+        self,
+        job: Job,
+        fidelities: Sequence[Fidelity],
+        timeout: float = DEFAULT_TIMEOUT,
+        substitutes: Mapping[str, str] | None = None,
+        target: Target | None = None,
+    ) -> list[Reply]:
+        """One rehearsal for each fidelity, side by side."""
         request = Request(
             entry=str(job.entry.path),
             code={file: source.code for file, source in job.sources.items()},
@@ -50,23 +65,28 @@ class Rehearser:
             arguments=list(job.arguments),
             cwd=str(job.cwd),
             imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
-            fidelity=fidelity,
+            fidelity=fidelities[0],
             timeout=timeout,
             substitutes=dict(substitutes or {}),
+            target=target,
+            threads=max(1, (os.cpu_count() or 1) // len(fidelities)) if len(fidelities) > 1 else None,
         )
         assert self._server.stdin and self._server.stdout
         with suppress(BrokenPipeError):
-            self._server.stdin.write(encode(request) + b"\n")
+            self._server.stdin.write(b"\t".join(encode(replace(request, fidelity=each)) for each in fidelities) + b"\n")
             self._server.stdin.flush()
         line = self._server.stdout.readline()
         if not line:
             log = self._scratch / "server.log"
             detail = log.read_text(errors="replace")[-2000:] if log.exists() else ""
             raise InternalError(f"The rehearsal server ended unexpectedly.\n{detail}")
-        reply = decode(Reply, line)
-        if reply.internal_error:
-            raise InternalError(reply.internal_error)
-        return reply.evidence
+        replies = [decode(Reply, part) for part in line.split(b"\t")]
+        for reply, fidelity in zip(replies, fidelities, strict=True):
+            if reply.internal_error:
+                raise InternalError(reply.internal_error)
+            if fidelity is Fidelity.TRACE and target:
+                reply.trace = replace(reply.trace or Trace(target), evidence=reply.evidence)
+        return replies
 
     def close(self) -> None:
         """The server ends its child and itself when its input closes, which also happens if we are killed."""

@@ -17,7 +17,7 @@ _LOOP_SECONDS = 4.0  # A model of the job's own has no twin, so its loops are al
 
 
 @dataclass(eq=False)
-class _Loop:
+class Loop:
     length: int | None
     trained_turns: int = 0
     on_last_turn: bool = False
@@ -29,13 +29,13 @@ class Loops:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._active: list[_Loop] = []
+        self._active: list[Loop] = []
         self._branches: dict[Site, tuple[PeriodicBranch, list[int]]] = {}
         self._seen_through: set[Site] = set()
 
     def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         activity, limits = self._stage.activity, self._stage.limits
-        loop = _Loop(_length(items))
+        loop = Loop(length_of(items))
         first_backward, inferred_turns, model_seconds = activity.backward_passes, 0, 0.0
         # A very short loop is over splits or settings, such as ["train", "val"], and the job needs a result for each.
         names_things = loop.length is not None and loop.length <= 4
@@ -81,7 +81,7 @@ class Loops:
         known = counts_turns and None not in lengths and remainder == 0
         branch.counter_limit = math.prod(filter(None, lengths)) if known else None
         loop = self._active[-1]
-        if site in self._seen_through or not loop.on_last_turn or not self._stage.shortens:
+        if site in self._seen_through or not loop.on_last_turn or not (self._stage.shortens or self._stage.traces):
             return due
         forced = not due and not branch.taken
         self._stage.evidence.shortened |= forced
@@ -91,7 +91,7 @@ class Loops:
         return due or forced
 
 
-def _length(items: object) -> int | None:
+def length_of(items: object) -> int | None:
     if isinstance(items, enumerate):
         return _length_of_iterator(items.__reduce__()[1][0])
     with suppress(Exception):
@@ -128,6 +128,8 @@ class Instrumenter(ast.NodeTransformer):
 
     def _enter(self, node: ast.For | ast.While) -> None:
         self._stage.activity.loop_spans.append((self._file, node.lineno, node.end_lineno or node.lineno))
+        if any(isinstance(each, ast.Break | ast.Return) for each in ast.walk(node)):
+            self._stage.activity.loops_with_exit.add(Site(self._file, node.lineno))
         self._depth += 1
         self.generic_visit(node)
         self._depth -= 1

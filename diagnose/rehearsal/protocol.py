@@ -1,10 +1,15 @@
-"""The messages between the command and the rehearsal server: one JSON object a line."""
+"""The messages between the command and the rehearsal server: JSON objects.
+
+Those on one line, separated by tabs, run side by side.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
 from typing import Any, TypeVar
 
+from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
 from diagnose.evidence import Evidence
 
 
@@ -12,6 +17,7 @@ class Fidelity(StrEnum):
     TWIN = "twin"  # Shrunken models, a small sample and very short loops.
     FULL = "full"  # Models of their real shape, with another sample and other loop lengths.
     WHOLE = "whole"  # Shrunken models, with every row and every turn of every loop.
+    TRACE = "trace"  # Weightless models at full shape, run as the target would, on the worst batch.
     REAL = "real"  # Only the guard. For jobs that are known to be tiny.
 
 
@@ -34,6 +40,9 @@ LIMITS = {
     Fidelity.FULL: Limits(
         training_turns=2, inference_turns=24, evaluation_batches=4, batch_rows=32, batch_tokens=1024, sample_rows=20000
     ),
+    Fidelity.TRACE: Limits(
+        training_turns=2, inference_turns=3, evaluation_batches=2, batch_rows=0, batch_tokens=0, sample_rows=1000
+    ),
     Fidelity.WHOLE: _UNLIMITED,
     Fidelity.REAL: _UNLIMITED,
 }
@@ -50,12 +59,15 @@ class Request:
     fidelity: Fidelity
     timeout: float
     substitutes: dict[str, str] = field(default_factory=dict)
+    target: Target | None = None
+    threads: int | None = None
 
 
 @dataclass
 class Reply:
     evidence: Evidence
     internal_error: str | None = None
+    trace: Trace | None = None
 
 
 M = TypeVar("M", Request, Reply)

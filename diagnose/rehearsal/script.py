@@ -27,7 +27,7 @@ class Hook:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self.loops = Loops(stage)
+        self.loops = stage.shared(stage.loops or Loops)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return eval, (HOOK,)  # `datasets` pickles a function together with the names that it uses.

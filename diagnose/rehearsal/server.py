@@ -61,12 +61,12 @@ def main() -> None:
         _preload(_ALWAYS)
         encode(Reply(Evidence()))  # So that no child has to build the serialiser.
     while True:
-        request = decode(Request, requests.get())
+        batch = [decode(Request, part) for part in requests.get().split(b"\t")]
         if supervisor.fork:
-            _preload(module for name, module in _IF_USED.items() if name in request.imports)
+            _preload(module for name, module in _IF_USED.items() if name in batch[0].imports)
             gc.freeze()
             gc.enable()
-        replies.write(encode(supervisor.run(request)) + b"\n")
+        replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")
         replies.flush()
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from diagnose.devices.trace import Trace
 from diagnose.evidence import Built, Evaluation, Evidence, Phase, Site
 from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.patches import Patches
@@ -31,8 +32,11 @@ class Activity:
     evaluation: Evaluation | None = None  # The Trainer evaluation in progress.
     evaluation_labels: Any = None  # Those of its current batch.
     generate_to_limit: bool = False
+    share_of_rows_read: float = 1.0  # Of the least-read data set: the rows whose raw length was read.
+    order_unseeded: bool = False  # The job shuffled its rows without a seed.
     tokenizers: list[Any] = field(default_factory=list)
     loop_spans: list[tuple[str, int, int]] = field(default_factory=list)
+    loops_with_exit: set[Site] = field(default_factory=set)
 
     def innermost_loop(self, site: Site) -> int | None:
         """The first line of the innermost loop of the job's around a line."""
@@ -46,10 +50,13 @@ class Stage:
         self.limits = LIMITS[request.fidelity]
         self.shadow = shadow
         self.evidence = Evidence()
+        self.trace: Trace | None = None  # Set when a trace is complete.
         self.patches = Patches()
         self.activity = Activity()
+        self.loops: type | None = None  # Cuts the job's loops, if not in the usual way.
         self.pid = os.getpid()
         self.on_finish: list[Callable[[], None]] = []
+        self.on_load: list[Callable[[Any, dict[str, Any]], None]] = []  # Get each model and its loading options.
         self._reply_file = reply_file
         self._user_files: dict[str, str | None] = {}
         self._shared: dict[type, Any] = {}
@@ -57,6 +64,10 @@ class Stage:
     @property
     def real(self) -> bool:
         return self.request.fidelity is Fidelity.REAL
+
+    @property
+    def traces(self) -> bool:
+        return self.request.fidelity is Fidelity.TRACE
 
     @property
     def shortens(self) -> bool:
@@ -88,6 +99,13 @@ class Stage:
             if file := self.user_file(frame.f_code.co_filename):
                 yield Site(file, frame.f_lineno or 1), frame
             frame = frame.f_back
+
+    def called_by_user(self) -> bool:
+        """Whether the patched function that asks was called by the job itself, rather than by a library."""
+        frame: Any = sys._getframe(1)
+        while frame.f_globals.get("__name__", "").startswith("diagnose."):
+            frame = frame.f_back
+        return self.user_file(frame.f_code.co_filename) is not None
 
     def stack(self, frame: FrameType | None = None) -> list[Site]:
         return [site for site, _ in self.frames(frame)][::-1]
@@ -134,7 +152,7 @@ class Stage:
         """Called as the job goes, so that what was seen survives a kill."""
         if os.getpid() == self.pid:
             partial = self._reply_file.with_suffix(".part")
-            partial.write_bytes(encode(Reply(self.evidence)))
+            partial.write_bytes(encode(Reply(self.evidence, trace=self.trace)))
             os.replace(partial, self._reply_file)
 
     def finish(self) -> None:

@@ -59,6 +59,7 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def describe(stage: Stage, error: BaseException) -> Stop | None:
+    traceback.print_exception(error)  # DEBUG
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return None
     stack = [

@@ -1,4 +1,4 @@
-"""Starts one rehearsal process, holds it to its time and memory, and leaves nothing of it behind."""
+"""Starts rehearsal processes, holds each to its time and memory, and leaves nothing of them behind."""
 
 import os
 import re
@@ -9,6 +9,8 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,23 +37,30 @@ class Supervisor:
         self.fork = fork
         self._scratch = scratch
         self._kernel_guard = kernel_guard
-        self._process: psutil.Process | None = None
+        self._processes: list[psutil.Process] = []
         self._starting = threading.Lock()
 
-    def run(self, request: Request) -> Reply:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch, prefix="run-"))
+    def run(self, requests: Sequence[Request]) -> list[Reply]:
+        folders = [Path(tempfile.mkdtemp(dir=self._scratch, prefix="run-")) for _ in requests]
         try:
             with self._starting:
-                self._process = process = self._start(request, folder)
-            status, limit = self._watch(process, request, folder)
-            self._kill()
-            return self._collect(request, folder, status, limit)
+                self._processes = list(map(self._start, requests, folders))
+            with ThreadPoolExecutor(len(requests)) as watchers:  # They end before the next fork.
+                return list(watchers.map(self._see_through, self._processes, requests, folders))
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            self._processes = []
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def shut_down(self) -> None:
         self._starting.acquire()  # Never released: nothing more may start.
-        self._kill()
+        for process in self._processes:
+            _kill(process)
+
+    def _see_through(self, process: psutil.Process, request: Request, folder: Path) -> Reply:
+        status, limit = self._watch(process, request, folder)
+        _kill(process)
+        return self._collect(request, folder, status, limit)
 
     def _start(self, request: Request, folder: Path) -> psutil.Process:
         if self.fork:
@@ -66,7 +75,7 @@ class Supervisor:
 
     def _watch(self, process: psutil.Process, request: Request, folder: Path) -> tuple[int | None, Stop | None]:
         """Wait for the exit status. Also gives the limit that was passed, if any."""
-        cap = available_memory() * _MEMORY_SHARE + _resident(process)
+        cap = available_memory() * _MEMORY_SHARE / len(self._processes) + _resident(process)
         deadline = time.monotonic() + _IMPORT_SECONDS
         importing, limit = True, None
         while limit is None:
@@ -83,22 +92,6 @@ class Supervisor:
             process.wait(_GRACE_SECONDS if limit.kind == "timeout" else 0.2)
         return None, limit
 
-    def _kill(self) -> None:
-        process, self._process = self._process, None
-        if process is None:
-            return
-        family = [process]
-        with suppress(psutil.Error):
-            family += process.children(recursive=True)
-        if hasattr(os, "killpg"):
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        for member in family:
-            with suppress(psutil.Error):
-                member.kill()
-        with suppress(psutil.Error):
-            process.wait(_GRACE_SECONDS)
-
     def _collect(self, request: Request, folder: Path, status: int | None, limit: Stop | None) -> Reply:
         saved = folder / child.REPLY_FILE
         reply = decode(Reply, saved.read_bytes()) if saved.exists() else Reply(Evidence())
@@ -112,6 +105,20 @@ class Supervisor:
         elif evidence.stop is None:
             evidence.stop = _sudden_end(status, _tail(folder / child.FAULT_FILE), request)
         return reply
+
+
+def _kill(process: psutil.Process) -> None:
+    family = [process]
+    with suppress(psutil.Error):
+        family += process.children(recursive=True)
+    if hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    for member in family:
+        with suppress(psutil.Error):
+            member.kill()
+    with suppress(psutil.Error):
+        process.wait(_GRACE_SECONDS)
 
 
 def _resident(process: psutil.Process) -> int:

@@ -23,7 +23,7 @@ _ON_A_CPU = {
     "fsdp_config": None,
     "ddp_backend": None,
 }
-_GPU_OPTIMIZERS = ("8bit", "4bit", "32bit", "bnb", "paged", "apex", "xla", "npu")
+GPU_OPTIMIZERS = ("8bit", "4bit", "32bit", "bnb", "paged", "apex", "xla", "npu")
 
 
 class ArgumentSites:
@@ -31,6 +31,7 @@ class ArgumentSites:
 
     def __init__(self, _: Stage) -> None:
         self._known: list[tuple[Any, Built]] = []
+        self.as_written: dict[int, dict[str, Any]] = {}  # By the arguments' id.
 
     def add(self, arguments: Any, built: Built) -> None:
         self._known.append((arguments, built))
@@ -44,10 +45,11 @@ def install(stage: Stage) -> None:
     def on_a_cpu(original: Any, self: Any) -> None:
         stage.shared(ArgumentSites).add(self, stage.built(self))
         fields = vars(self)
+        stage.shared(ArgumentSites).as_written[id(self)] = dict(fields)
         fields.update({name: value for name, value in _ON_A_CPU.items() if name in fields})
-        if not (self.fp16 and self.bf16):  # Both at once is the job's own error.
+        if not (stage.traces or (self.fp16 and self.bf16)):  # Both at once is the job's own error.
             self.fp16 = self.bf16 = False
-        if any(part in str(self.optim).lower() for part in _GPU_OPTIMIZERS):
+        if any(part in str(self.optim).lower() for part in GPU_OPTIMIZERS):
             self.optim, self.optim_args = "adamw_torch", None
         original(self)
 

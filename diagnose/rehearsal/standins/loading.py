@@ -3,19 +3,23 @@
 import inspect
 import os
 import tempfile
+from contextlib import suppress
 from typing import Any
 
 import datasets
+import numpy as np
 from datasets.arrow_reader import ReadInstruction
 
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.file_samples import sample_file
-from diagnose.rehearsal.standins.sampling import stretch
+from diagnose.rehearsal.standins.long_records import write_longest
+from diagnose.rehearsal.standins.sampling import spread, stretch
 from diagnose.rehearsal.stops import needing
 
 WHOLE_BYTES = 64 * 2**20  # Files up to this size are converted whole, so their lengths and columns are exact.
 _SAMPLE_BYTES = 4 * 2**20
 _MAX_FILES = 16
+_HUB_ROWS = 3000
 _LOADING_ONLY = ("split", "streaming", "keep_in_memory", "verification_mode", "save_infos")
 _BUILDERS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
 
@@ -109,11 +113,27 @@ def _from_files(stage: Stage, original: Any, options: dict[str, Any], builder: A
         represented += os.path.getsize(path) / factor
     sample = original(**options | {"data_files": samples})
     stage.evidence.sampled = stage.evidence.lengths_estimated = stage.evidence.rows_unseen = True
-    return stretch(sample, round(len(sample) * total / represented))
+    length = round(len(sample) * total / represented)
+    if not stage.traces:
+        return stretch(sample, length)
+    share, longest = len(sample) / length, os.path.join(folder, f"longest-{os.path.basename(paths[0])}")
+    long_rows = sample.select([])
+    with suppress(ValueError, datasets.exceptions.DatasetsError):  # The share then says that only the sample was read.
+        scanned = write_longest(builder.name, paths, longest, delimiter)
+        long_rows, share = original(**options | {"data_files": [longest], "features": sample.features}), scanned
+    _note_share(stage, share)
+    # Each long row occurs once, as it does in the file.
+    places = np.arange(length) * len(sample) // length
+    places[np.linspace(0, length - 1, len(long_rows) + 2, dtype=int)[1:-1]] = len(sample) + np.arange(len(long_rows))
+    return spread(datasets.concatenate_datasets([sample, long_rows]), places)
+
+
+def _note_share(stage: Stage, share: float) -> None:
+    stage.activity.share_of_rows_read = min(stage.activity.share_of_rows_read, share)
 
 
 def _first_rows(stage: Stage, builder: Any, stream: Any, split: str) -> Any:
-    limit = min(stage.limits.sample_rows, 3000)
+    limit = _HUB_ROWS if stage.traces else min(stage.limits.sample_rows, _HUB_ROWS)
     if any(isinstance(kind, datasets.Image | datasets.Audio) for kind in (stream.features or {}).values()):
         limit //= 20
     rows = list(stream.take(limit + 1))
@@ -123,6 +143,7 @@ def _first_rows(stage: Stage, builder: Any, stream: Any, split: str) -> Any:
     stage.evidence.sampled = stage.evidence.rows_unseen = True
     declared = (builder.info.splits or {}).get(split)
     if declared and declared.num_examples:
+        _note_share(stage, len(sample) / declared.num_examples)
         return stretch(sample, declared.num_examples)
     stage.evidence.lengths_estimated = stage.evidence.lengths_unknown = True
     return sample

@@ -8,14 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 import huggingface_hub
-import safetensors.torch
 import torch
 from transformers import GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins import origins, twin
-from diagnose.rehearsal.standins.weightless import Weightless
+from diagnose.rehearsal.standins.weightless import Weightless, go_weightless
 
 _MAX_RANDOM_PARAMETERS = 200_000_000  # Beyond this, a full-shape model is weightless.
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
@@ -78,11 +77,7 @@ def _choose_shape(stage: Stage, config: Any) -> None:
         evidence.model_shape = "twin"
     too_big = stage.request.fidelity is Fidelity.FULL and twin.estimated_parameters(config) > _MAX_RANDOM_PARAMETERS
     if too_big and evidence.model_shape != "weightless":
-        evidence.model_shape = "weightless"
-        Weightless().__enter__()  # For the rest of the process.
-        # Saving would write out gigabytes of nothing.
-        stage.patches.wrap(safetensors.torch, "save_file")(lambda save, _, *a, **k: save({}, *a, **k))
-        stage.patches.wrap(torch, "save")(lambda save, _, *a, **k: save({}, *a, **k))
+        go_weightless(stage, Weightless())
         stage.patches.rebind()
 
 
@@ -100,24 +95,33 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     else:
         config, kwargs = cls.config_class.from_pretrained(config or name, return_unused_kwargs=True, **hub, **kwargs)
     kwargs.pop("name_or_path", None)
-    vars(config).pop("quantization_config", None)
+    loading["quantization_config"] = vars(config).pop("quantization_config", None) or loading.get("quantization_config")
     config.name_or_path = name
     attention = loading.get("attn_implementation") or config._attn_implementation
+    loading["attn_implementation"] = attention
     config._attn_implementation = "eager" if attention == "eager" else None  # Any other may need a GPU.
-    # Half precision is slow on a CPU and overflows with random weights. Code that relies on bfloat16 fails on
-    # the twin, and then gets it at full shape.
-    wants_bfloat16 = (dtype or config.dtype) in (torch.bfloat16, "bfloat16") and dtype != "auto"
-    dtype = torch.bfloat16 if wants_bfloat16 and not stage.shrinks else torch.float32
+    dtype = _rehearsed_dtype(stage, config.dtype if dtype in (None, "auto") else dtype)
     model = cls(config, *args, **kwargs).to(dtype) if args else cls._from_config(config, dtype=dtype, **kwargs)
     stage.evidence.model_shape = stage.evidence.model_shape or "full"
     _mark_origins(model, _checkpoint_shapes(name, hub), resizable)
     if model.can_generate():
         with suppress(OSError):
             model.generation_config = generation or GenerationConfig.from_pretrained(name, **hub)
+    for callback in stage.on_load:
+        callback(model, loading)
     if adapter := (loading.get("adapter_kwargs") or {}).get("_adapter_model_path"):
         model.load_adapter(adapter)
     report: dict[str, list[str]] = {"missing_keys": [], "unexpected_keys": [], "mismatched_keys": [], "error_msgs": []}
     return (model.eval(), report) if wants_report else model.eval()
+
+
+def _rehearsed_dtype(stage: Stage, wanted: Any) -> Any:
+    wanted = getattr(torch, wanted) if isinstance(wanted, str) else wanted
+    if stage.traces and isinstance(wanted, torch.dtype):
+        return wanted
+    # Half precision is slow on a CPU and overflows with random weights. Code that relies on bfloat16 fails on
+    # the twin, and then gets it at full shape.
+    return torch.bfloat16 if wanted is torch.bfloat16 and not stage.shrinks else torch.float32
 
 
 def _checkpoint_shapes(name: str, hub: dict[str, Any]) -> dict[str, list[int]]:

@@ -4,6 +4,7 @@ Each row is represented by a sampled row near it that has the same values in eve
 files, rare classes and class counts all survive.
 """
 
+import inspect
 import uuid
 from typing import Any
 
@@ -13,9 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.raw_lengths import stored_rows, table_lengths
 
 _MAX_CATEGORIES = 1000
 _MAX_SCAN_BYTES = 2**29
+_LENGTH_STEP = 0.02  # Rows of one group differ in length by at most this share.
+_LONGEST_ROWS = 32
+_FEW_CATEGORIES = 10
 _MEDIA_SHARE = 10  # Decoding images and audio is slow, so such data gets a smaller sample.
 
 
@@ -41,11 +46,22 @@ def _extreme_rows(table: Any, name: str) -> list[int]:
     return [owners[pc.index(values, bound).as_py()].as_py() for bound in bounds if bound.is_valid]
 
 
-def representatives(dataset: Any, limit: int) -> tuple[Any, Any]:
-    """The positions of the sampled rows, and for every row the place of its representative among them."""
+def _distinct_rows(dataset: Any) -> tuple[Any, Any, Any]:
+    """As `np.unique` with indices and inverse, but without sorting millions of positions."""
+    stored = stored_rows(dataset)
+    first_position = np.full(len(dataset.data), -1, np.int32)
+    first_position[stored[::-1]] = np.arange(len(stored) - 1, -1, -1, dtype=np.int32)
+    is_used = first_position >= 0
+    return np.flatnonzero(is_used), first_position[is_used], (np.cumsum(is_used, dtype=np.int32) - 1)[stored]
+
+
+def representatives(dataset: Any, limit: int, by_length: bool = False) -> tuple[Any, Any]:
+    """The positions of the sampled rows, and for every row the place of its representative among them.
+
+    With `by_length`, a representative has nearly its row's raw length, and the longest rows stand for themselves.
+    """
     table = dataset.data.table
-    stored = np.arange(len(dataset)) if dataset._indices is None else dataset._indices.column(0).to_numpy()
-    rows, first_position, row_of_position = np.unique(stored, return_index=True, return_inverse=True)
+    rows, first_position, row_of_position = _distinct_rows(dataset)
     if len(rows) <= 2 * limit:
         return first_position, row_of_position
     group = np.zeros(len(rows), np.int64)
@@ -54,6 +70,10 @@ def representatives(dataset: Any, limit: int) -> tuple[Any, Any]:
         finer = np.unique(group * (codes.max() + 1) + codes, return_inverse=True)[1]
         if finer.max() < _MAX_CATEGORIES:
             group = finer
+    lengths = [each[rows] for each in table_lengths(table).values()] if by_length else []
+    if lengths:
+        steps = (np.log1p(sum(lengths), dtype=np.float32) / _LENGTH_STEP).astype(np.int64)
+        group = steps if group.max() >= _FEW_CATEGORIES else group * (steps.max() + 1) + steps
     order = np.argsort(group, kind="stable")
     chosen = np.zeros(len(rows), bool)
     chosen[:: -(-len(rows) // limit)] = True
@@ -61,8 +81,14 @@ def representatives(dataset: Any, limit: int) -> tuple[Any, Any]:
     for codes in columns:  # Columns that made too many groups still show each of their values.
         chosen[np.unique(codes[order], return_index=True)[1]] = True
     chosen |= np.isin(rows[order], [row for name in table.column_names for row in _extreme_rows(table, name)])
+    is_long = np.zeros(len(rows), bool)
+    for each in lengths:
+        is_long[np.argpartition(each, -min(_LONGEST_ROWS, len(each)))[-_LONGEST_ROWS:]] = True
+    alone = is_long[order] & ~chosen
     place = np.empty(len(rows), np.int64)
-    place[order] = np.cumsum(chosen) - 1
+    place[order] = np.maximum.accumulate(np.where(chosen, np.cumsum(chosen | alone) - 1, 0))
+    chosen |= alone
+    place[order[alone]] = (np.cumsum(chosen) - 1)[alone]
     positions = first_position[order[chosen]]
     by_position = np.argsort(positions)
     return positions[by_position], np.argsort(by_position)[place[row_of_position]]
@@ -93,10 +119,17 @@ def install(stage: Stage) -> None:
         if nested or len(dataset) <= 2 * limit:
             return None
         stage.evidence.sampled = True
-        return representatives(dataset, limit)
+        return representatives(dataset, limit, by_length=stage.traces)
 
     def in_process(kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs | {"num_proc": None, "cache_file_name": None, "new_fingerprint": uuid.uuid4().hex}
+
+    @stage.patches.wrap(datasets.Dataset, "shuffle", "train_test_split")
+    def note_seed(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        options = inspect.signature(original).bind(self, *args, **kwargs).arguments
+        has_seed = any(options.get(name) is not None for name in ("seed", "generator"))
+        stage.activity.order_unseeded |= options.get("shuffle", True) and not has_seed
+        return original(self, *args, **kwargs)
 
     @stage.patches.wrap(datasets.Dataset, "map")
     def map_sample(original: Any, self: Any, function: Any = None, *args: Any, **kwargs: Any) -> Any:

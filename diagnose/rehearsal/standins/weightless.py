@@ -13,14 +13,20 @@ from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
+
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.layouts import Layout, Operation, describe, map_layouts, result_layouts, tensors_of
 
 aten = torch.ops.aten
 
-_LARGE_BYTES = 2**18  # A floating-point result of real inputs becomes weightless from this size.
+_CPU = torch.device("cpu")
+_LARGE_FLOATS, _LARGE_INTEGERS = 2**18, 2**24  # A result of real inputs becomes weightless from this many bytes.
+_SMALL_INPUT = 64  # Results of inputs up to this many elements are made for real, without a look at their size.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 # Operations that choose positions: the place of the indices in the result, and of `dim` in the arguments.
 _CHOOSERS = {"topk": (1, 2), "sort": (1, 1), "argmax": (0, 1), "argmin": (0, 1), "multinomial": (0, None)}
+_FIRST_CHOICE = 10  # Special tokens come first in most vocabularies, and would end a generation.
 
 
 def _reserve() -> mmap.mmap:
@@ -32,101 +38,132 @@ def _reserve() -> mmap.mmap:
     raise MemoryError("no address space for a weightless model")
 
 
-def _as_meta(tensor: Any) -> Any:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-
 class Weightless(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
+        self.guesses: set[str] = set()  # Operations whose real result depends on the unknown values.
         self._range = _reserve()
         self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._range))
-        self._cursor = 0
+        self._end = self._start + len(self._range)
+        self._cursor = self._start
         self._spoilt: weakref.WeakSet[Any] = weakref.WeakSet()  # Real storages that missed an in-place update.
+        self._operations: dict[Any, Operation] = {}
+        self._layouts: dict[Any, Any] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing is compiled here, and the wrapper that keeps Dynamo out is slow.
 
     def holds(self, tensor: Any) -> bool:
         """Whether the tensor's values are unknown."""
-        if tensor.is_meta or tensor.is_sparse:
+        if tensor.is_sparse:
             return False
         storage = tensor.untyped_storage()
-        return 0 <= storage.data_ptr() - self._start < len(self._range) or storage in self._spoilt
+        return self._start <= storage.data_ptr() < self._end or storage in self._spoilt
 
-    def _allocate(self, meta: Any) -> Any:
-        size = meta.untyped_storage().nbytes()
-        if size > len(self._range):
-            raise MemoryError("a tensor is larger than the address space for weightless models")
+    def _allocate(self, layout: Layout) -> Any:
         # Distinct addresses keep libraries from taking two tensors for tied ones.
-        offset = self._cursor if self._cursor + size < len(self._range) else 0
-        self._cursor = offset + (size // 64 + 1) * 64
-        storage = torch._C._construct_storage_from_data_pointer(self._start + offset, torch.device("cpu"), size)
-        return torch.empty(0, dtype=meta.dtype).set_(storage, 0, meta.shape, meta.stride())
+        address = self._cursor if self._cursor + layout.size < self._end else self._start
+        self._cursor = address + (layout.size // 64 + 1) * 64
+        storage = torch._C._construct_storage_from_data_pointer(address, _CPU, layout.size)
+        return torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)
 
-    def _shapes(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, _as_meta, (args, kwargs))
-        kwargs = {name: value for name, value in kwargs.items() if name not in ("pin_memory", "generator")}
-        if any(each.name == "device" and each.kwarg_only for each in operation._schema.arguments):
-            kwargs["device"] = torch.device("meta")
-        if operation._opname == "_grouped_mm":  # Its meta kernel alone insists on bfloat16.
-            return operation(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
-        return operation(*args, **kwargs)
+    def _result(self, operation: Operation, args: Any, kwargs: dict[str, Any], key: Any) -> Any:
+        """Meta kernels are slow, and a model asks the same question in each layer."""
+        key = operation.function, torch.get_default_dtype(), key
+        if key not in self._layouts or operation.sized_by_floats:
+            self._layouts[key] = result_layouts(operation, args, kwargs)
+        return self._layouts[key]
 
-    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        aliases = operation.is_view or torch.Tag.inplace_view in operation.tags or operation._opname == "_unsafe_view"
-        if aliases or operation.namespace == "profiler" or str(kwargs.get("device")) == "meta":
-            return operation(*args, **kwargs)
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operation = self._operations.get(function) or self._operations.setdefault(function, Operation(function))
+        if operation.aliases:
+            return function(*args, **kwargs) if kwargs else function(*args)
+        tensors: list[Any] = []
+        key = describe(args, tensors), (*kwargs, describe(kwargs.values(), tensors)) if kwargs else ()
+        return self.run(operation, args, kwargs or {}, tensors, key)
+
+    def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
         if not any(map(self.holds, tensors)):
-            return self._on_real_inputs(operation, args, kwargs, tensors)
-        if operation._schema.is_mutable and all(each.alias_info for each in operation._schema.returns):
+            return self._on_real_inputs(operation, args, kwargs, tensors, key)
+        if operation.in_place:
             return self._skip_update(operation, args, kwargs)
-        if operation._opname == "_local_scalar_dense":
-            return 1.0 if args[0].is_floating_point() else args[0].new_zeros(()).item()
-        if operation._opname in ("equal", "allclose"):
-            return False
-        if operation is aten.index.Tensor:
-            args = (args[0], [part for index in args[1] for part in self._positions(index)])
-        elif torch.Tag.dynamic_output_shape in operation.tags:
-            args = tree_map_only(torch.Tensor, self._ones_if_unknown, args)
-            return operation(*args, **kwargs)
-        result = tree_map_only(torch.Tensor, self._allocate, self._shapes(operation, args, kwargs))
-        return _with_real_indices(operation, args, kwargs, result) if operation._opname in _CHOOSERS else result
+        if operation.reads_values:
+            return self._guess(operation, args, kwargs)
+        if kwargs and str(kwargs.get("device")) == "meta":
+            return operation.function(*args, **kwargs)
+        result = map_layouts(self._allocate, self._result(operation, args, kwargs, key))
+        return _with_real_indices(operation.name, args, kwargs, result) if operation.name in _CHOOSERS else result
 
-    def _on_real_inputs(self, operation: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
-        may_be_large = not tensors or any(tensor.numel() > 4096 for tensor in tensors)
-        if may_be_large and not operation._schema.is_mutable and not any(tensor.is_meta for tensor in tensors):
+    def _on_real_inputs(self, operation: Operation, args: Any, kwargs: Any, tensors: list[Any], key: Any) -> Any:
+        small = tensors and all(each.numel() <= _SMALL_INPUT for each in tensors) and not operation.expands
+        on_meta = str(kwargs.get("device")) == "meta" or any(each.is_meta or each.is_sparse for each in tensors)
+        if not (small or on_meta or operation.in_place or operation.reads_values):
             try:
-                meta = self._shapes(operation, args, kwargs)
+                layout = self._result(operation, args, kwargs, key)
             except (NotImplementedError, RuntimeError):
-                meta = None
-            if isinstance(meta, torch.Tensor) and meta.is_floating_point() and meta.nbytes >= _LARGE_BYTES:
-                return self._allocate(meta)
-        return operation(*args, **kwargs)
+                layout = None
+            if isinstance(layout, Layout) and layout.size >= _threshold(layout):
+                return self._allocate(layout)
+        return operation.function(*args, **kwargs)
 
-    def _skip_update(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        schema = operation._schema
-        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-        written = [given.get(each.name) for each in schema.arguments if each.alias_info and each.alias_info.is_write]
-        for tensor in tree_leaves(written):
-            if isinstance(tensor, torch.Tensor) and not self.holds(tensor):
+    def _skip_update(self, operation: Operation, args: Any, kwargs: Any) -> Any:
+        written = [args[place] if place < len(args) else kwargs.get(name) for place, name in operation.written]
+        for tensor in tensors_of(written):
+            if not self.holds(tensor):
                 self._spoilt.add(tensor.untyped_storage())
-        return None if not schema.returns else written[0] if len(schema.returns) == 1 else tuple(written)
+        return None if not operation.results else written[0] if operation.results == 1 else tuple(written)
+
+    def _guess(self, operation: Operation, args: Any, kwargs: Any) -> Any:
+        """The answers that keep a job on its usual path: values are finite, unequal and all selected."""
+        if operation.name == "_local_scalar_dense":
+            return 1.0 if args[0].is_floating_point() else args[0].new_zeros(()).item()
+        if operation.name in ("equal", "allclose"):
+            return False
+        if operation.function is aten.all.default:
+            return torch.ones((), dtype=torch.bool)
+        if operation.function is aten.index.Tensor:
+            args = (args[0], [part for index in args[1] for part in self._positions(index)])
+            return map_layouts(self._allocate, self._result(operation, args, kwargs, describe(args, [])))
+        self.guesses.add(operation.name)
+        return operation.function(*tree_map_only(torch.Tensor, self._ones_if_unknown, args), **kwargs)
 
     def _ones_if_unknown(self, tensor: Any) -> Any:
         return torch.ones(tensor.shape, dtype=tensor.dtype) if self.holds(tensor) else tensor
 
     def _positions(self, index: Any) -> list[Any]:
-        """A mask decides the result's shape, so it is turned into real positions."""
+        """A mask decides the result's shape, so it is turned into positions."""
         if index is None or index.dtype != torch.bool:
             return [index]
-        return list(self._ones_if_unknown(index).nonzero().unbind(1))
+        count = index.numel() if self.holds(index) else int(index.sum())
+        return [torch.empty(count, dtype=torch.long, device="meta")] * index.dim()
 
 
-def _with_real_indices(operation: Any, args: Any, kwargs: Any, result: Any) -> Any:
+def go_weightless(stage: Stage, mode: Weightless) -> None:
+    """For the rest of the process."""
+
+    def save_nothing(save: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
+        return save({}, *args, **kwargs)  # Saving would write out gigabytes of nothing.
+
+    stage.evidence.model_shape = "weightless"
+    mode.__enter__()
+    stage.patches.wrap(torch, "save")(save_nothing)
+    stage.patches.when_imported("safetensors.torch", lambda each: stage.patches.wrap(each, "save_file")(save_nothing))
+
+
+def _threshold(layout: Layout) -> int:
+    """Floats of one or two narrow dimensions are often data, such as labels, weights of classes or scores."""
+    is_tensor_of_model = len(layout.shape) > 2 or (len(layout.shape) == 2 and layout.shape[1] > 8)
+    return _LARGE_FLOATS if layout.dtype.is_floating_point and is_tensor_of_model else _LARGE_INTEGERS
+
+
+def _with_real_indices(name: str, args: Any, kwargs: Any, result: Any) -> Any:
     """Evenly spread choices keep expert routing and decoding going."""
-    place, dim_at = _CHOOSERS[operation._opname]
+    place, dim_at = _CHOOSERS[name]
     outputs = list(result) if isinstance(result, tuple) else [result]
-    dim = args[dim_at] if dim_at and len(args) > dim_at else kwargs.get("dim", -1)
-    choices = args[0].numel() if dim is None or not args[0].dim() else args[0].shape[dim]
-    outputs[place] = (torch.arange(outputs[place].numel()) % max(choices, 1)).view(outputs[place].shape)
+    if outputs[place].nbytes < _LARGE_INTEGERS:
+        dim = args[dim_at] if dim_at and len(args) > dim_at else kwargs.get("dim", -1)
+        choices = args[0].numel() if dim is None or not args[0].dim() else args[0].shape[dim]
+        indices = torch.arange(_FIRST_CHOICE, _FIRST_CHOICE + outputs[place].numel()) % max(choices, 1)
+        outputs[place] = indices.view(outputs[place].shape)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]

@@ -1,0 +1,21 @@
+"""The device that a job is meant to run on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from diagnose.sizes import GIB
+
+Kind = Literal["cpu", "cuda", "mps"]
+
+DEFAULT_CONTEXT = GIB // 2
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind
+    name: str
+    memory: int | None = None  # A GPU's own memory, or else the machine's RAM.
+    torch_version: tuple[int, int] = (2, 13)
+    capability: tuple[int, int] = (8, 0)  # It decides CUDA's attention kernel and cuBLAS workspace.
+    context: int = 0  # What CUDA's driver takes of `memory`.
+    working_set: int | None = None  # Metal's recommendedMaxWorkingSetSize.

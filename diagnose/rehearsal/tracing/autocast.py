@@ -1,0 +1,92 @@
+"""Makes the CPU's autocast follow the target's rules, and answer to the target's name."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.tracing.tracer import Tracer
+
+# From ATen/autocast_mode.h: what an accelerator runs in float32 and a CPU does not.
+IN_FLOAT32 = (
+    *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal", "rsqrt"),
+    *("sinh", "tan", "pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar", "softplus", "layer_norm"),
+    *("native_layer_norm", "rms_norm", "group_norm", "cosine_similarity", "logsumexp", "renorm", "dist", "pdist"),
+    *("upsample_nearest2d", "upsample_bilinear2d", "upsample_bicubic2d", "upsample_linear1d"),
+)
+# These get float32 as their `dtype`, unless the caller gave one. The number is its place among the arguments.
+TO_FLOAT32 = {
+    "softmax.int": 2, "log_softmax.int": 2, "cumsum": 2, "cumprod": 2,
+    "sum": None, "sum.dim_IntList": None, "linalg_vector_norm": None,
+}
+_CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+_HALF = (torch.float16, torch.bfloat16)
+
+
+def _operator(name: str) -> Any:
+    base, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, base), overload or "default")
+
+
+def _in_float32(operator: Any) -> Any:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
+            return operator(
+                *(each.float() if getattr(each, "dtype", None) in _HALF else each for each in args), **kwargs
+            )
+
+    return kernel
+
+
+def _to_float32(operator: Any, place: int | None) -> Any:
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        has_dtype = kwargs.get("dtype") is not None or (place is not None and len(args) > place)
+        with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
+            return operator(
+                *args, **kwargs | ({} if has_dtype or args[0].dtype not in _HALF else {"dtype": torch.float32})
+            )
+
+    return kernel
+
+
+class Rules:
+    """Holds the registrations, which last only as long as their library."""
+
+    def __init__(self, stage: Stage) -> None:
+        key = f"Autocast{stage.shared(Tracer).target.kind.upper()}"
+        on_cpu, on_target = (
+            {name.removeprefix("aten::") for name in torch._C._dispatch_get_registrations_for_dispatch_key(each)}
+            for each in ("AutocastCPU", key)
+        )
+        kernels = dict.fromkeys(on_cpu - on_target, torch.library.fallthrough_kernel)
+        kernels |= {name: _in_float32(_operator(name)) for name in IN_FLOAT32 if name in on_target}
+        kernels |= {name: _to_float32(_operator(name), at) for name, at in TO_FLOAT32.items() if name in on_target}
+        self._library = torch.library.Library("aten", "IMPL")
+        with warnings.catch_warnings(action="ignore"):  # That a kernel is overridden.
+            for name, kernel in kernels.items():
+                self._library.impl(name, kernel, "AutocastCPU")
+
+
+def install(stage: Stage) -> None:
+    if stage.shared(Tracer).target.kind == "cpu":
+        return
+    stage.shared(Rules)
+    wrap = stage.patches.wrap
+
+    @wrap(torch.autocast, "__init__")
+    def on_the_cpu(original: Any, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if device_type in ("cuda", "mps"):
+            device_type, dtype = "cpu", dtype or torch.float16
+        original(self, device_type, dtype, *args, **kwargs)
+
+    wrap(torch, "is_autocast_enabled", "get_autocast_dtype")(lambda original, device_type="cuda": original("cpu"))
+
+    def allow_float16(module: Any) -> None:
+        @wrap(module.Accelerator, "__init__")
+        def with_autocast(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            if self.mixed_precision == "fp16":  # On a CPU it would be ignored.
+                self.native_amp, self.scaler = True, torch.amp.GradScaler("cpu", enabled=False)
+
+    stage.patches.when_imported("accelerate.accelerator", allow_float16)

@@ -1,0 +1,115 @@
+"""Runs the job's own loops until their memory has settled, and extrapolates what they keep from turn to turn."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from diagnose.devices.trace import Kept
+from diagnose.evidence import Site
+from diagnose.rehearsal.loops import Loop, Loops, length_of
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.tracing.sections import Sections
+from diagnose.rehearsal.tracing.shapes import cost_of
+from diagnose.sizes import KIB
+
+_TURNS = 3  # What two turns leave behind shows at the end of the third.
+_MAX_TURNS = 70  # Enough to reach the optimizer under most accumulation that cannot be cut short.
+_NAMED_THINGS = 4  # A loop this short is over splits or settings, and each turn may differ.
+_WORTH_KEEPING = 16 * KIB
+_MADE_ONCE = ("gradients", "optimizer", "workspace")
+
+
+@dataclass(frozen=True)
+class _Turn:
+    placeholder: int  # An empty allocation at its start, which can come to stand for the turns that are left out.
+    made_optimizer: bool
+
+
+class TracedLoops(Loops):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self._sections: Sections = stage.shared(Sections)
+        self._ledger = self._sections.tracer.ledger
+
+    def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
+        sections, activity = self._sections, self._stage.activity
+        loop, site, outer = Loop(length_of(items)), self._stage.site(), sections.loop
+        turns: list[_Turn] = []
+        first_pass, first_step = activity.backward_passes, len(sections.backward_passes_by_step)
+        self._active.append(loop)
+        try:
+            for item in itertools.repeat(None) if items is None else items:
+                if turns and self._is_settled(loop, turns, first_pass, first_step):
+                    self._stage.evidence.shortened = True
+                    self._extrapolate(loop, turns, site)
+                    return
+                loop.on_last_turn = loop.trained_turns > 0  # From here on, a periodic branch is taken once.
+                forward, backward, optimizers = (
+                    activity.forward_passes,
+                    activity.backward_passes,
+                    sections.optimizers_made,
+                )
+                ran_model = bool(turns)
+                placeholder = self._ledger.add(0) if ran_model else len(self._ledger.sizes)
+                sections.loop = site
+                sections.batch_is_new |= ran_model
+                yield item
+                loop.trained_turns += activity.backward_passes > backward
+                if activity.forward_passes > forward:
+                    turns.append(_Turn(placeholder, sections.optimizers_made > optimizers))
+        finally:
+            self._active.remove(loop)
+            sections.loop = outer
+
+    def _is_settled(self, loop: Loop, turns: list[_Turn], first_pass: int, first_step: int) -> bool:
+        if len(turns) >= _MAX_TURNS:
+            if self._sections.optimizers and len(self._sections.backward_passes_by_step) == first_step:
+                self._sections.tracer.cannot_trace(f"the optimizer, which takes no step in {_MAX_TURNS} turns")
+            return True
+        names_things = loop.length is not None and loop.length <= _NAMED_THINGS
+        passes = self._stage.activity.backward_passes
+        if not loop.trained_turns or not self._sections.optimizers_made or turns[-1].made_optimizer:
+            return len(turns) >= _TURNS and not names_things
+        steps = self._sections.backward_passes_by_step[first_step:]
+        # Optimizer state exists only after a step, and gradients stay through a pass only under accumulation.
+        is_warm = bool(steps) and passes - steps[0] >= min(2, steps[0] - first_pass)
+        is_over_epochs = passes - first_pass > loop.trained_turns
+        return is_warm and (len(turns) >= _TURNS or is_over_epochs)
+
+    def _extrapolate(self, loop: Loop, turns: list[_Turn], site: Site | None) -> None:
+        ledger, columns = self._ledger, self._ledger.trace.allocations
+        if len(turns) < _TURNS:
+            return
+        live = [number for number in ledger.live() if columns.category[number] not in _MADE_ONCE]
+        edges = [turn.placeholder for turn in turns[-_TURNS:]]
+        left = [[number for number in live if start <= number < end] for start, end in itertools.pairwise(edges)]
+        per_turn = min(sum(ledger.sizes[number] for number in numbers) for numbers in left)
+        if per_turn < _WORTH_KEEPING:
+            return
+        largest = max(left[-1], key=ledger.sizes.__getitem__)
+        section = ledger.trace.sections[columns.section[largest]]
+        data, length = section.data, loop.length
+        if data and data.loader and data.rows:
+            length = length or -(-data.rows // data.worst.shape.rows)
+            if data.shapes and len(ledger.origins[largest][1]) > 2:  # Every traced turn had the worst batch.
+                per_turn = per_turn * sum(map(cost_of, data.shapes)) // len(data.shapes) // cost_of(data.worst.shape)
+        section.kept = Kept(per_turn, None if site in self._stage.activity.loops_with_exit else length, site)
+        if section.kept.turns:
+            placeholder = turns[-1].placeholder
+            ledger.sizes[placeholder] = per_turn * max(section.kept.turns - len(turns), 0)
+            columns.category[placeholder], columns.section[placeholder] = "kept", columns.section[largest]
+            ledger.free_together(largest, placeholder)
+
+
+def install(stage: Stage) -> None:
+    stage.loops = TracedLoops
+
+    def shorten_accumulation(module: Any) -> None:
+        @stage.patches.wrap(module.Accelerator, "_do_sync")
+        def sync_early(original: Any, self: Any) -> None:
+            original(self)
+            if self.step % 2 == 0:
+                self.gradient_state._set_sync_gradients(True)
+
+    stage.patches.when_imported("accelerate.accelerator", shorten_accumulation)

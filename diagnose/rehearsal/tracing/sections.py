@@ -1,0 +1,228 @@
+"""Divides a trace into what the job does, and puts each allocation down to a module and a purpose."""
+
+import functools
+import re
+import weakref
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from diagnose.devices.trace import CONSTANT, Batch, Section, SectionKind, Survey
+from diagnose.evidence import Built, Site
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.weightless import go_weightless
+from diagnose.rehearsal.tracing.growth import growth_of
+from diagnose.rehearsal.tracing.shapes import cost_of, shape_of
+from diagnose.rehearsal.tracing.tracer import Tracer
+
+_BLOCK = re.compile(r"(?:base_model\.model\.)?(.*?\.\d+(?:\.layer\.\d+|\.[^.]+)?|[^.]*(?:\.[^.]+)?)(?:\..*)?")
+_CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
+
+
+def group_name(name: str) -> str:
+    """`layers.7.mlp.up_proj` belongs to `layers.*.mlp`."""
+    found = _BLOCK.fullmatch(name)
+    return re.sub(r"\.\d+", ".*", found[1], count=1) if found else name
+
+
+def _note_layer(section: Section, layer: Any) -> None:
+    section.checkpointing |= layer.training and any(vars(layer).get(name) is True for name in _CHECKPOINTING)
+    section.mixes_rows |= layer.training and isinstance(layer, torch.nn.modules.batchnorm._BatchNorm)
+    if isinstance(layer, torch.nn.ModuleList):
+        section.blocks = max(section.blocks, len(layer))
+    if getattr(type(layer), "supports_gradient_checkpointing", None) is True:
+        section.checkpointing_method = next(m for name in _CHECKPOINTING if hasattr(layer, m := f"{name}_enable"))
+
+
+class Sections:
+    def __init__(self, stage: Stage) -> None:
+        self.tracer: Tracer = stage.shared(Tracer)
+        self.loop: Site | None = None  # The innermost of the job's own loops that is running.
+        self.fetched: Survey | None = None  # Of the loader that gave a batch since the last pass.
+        self.batch_is_new = True
+        self.optimizers: weakref.WeakKeyDictionary[Any, Built] = weakref.WeakKeyDictionary()
+        self.optimizers_made = 0
+        self.models: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # Their places in the trace.
+        self.backward_passes_by_step: list[int] = []  # The count at each optimizer step.
+        self._stage = stage
+        self._ledger = self.tracer.ledger
+        self._numbers: dict[Hashable, int] = {}
+        self._lasting = 0  # Open sections that last for a call, such as `Trainer.train`.
+        self._depth = 0
+        self._names: dict[int, str] = {}
+        self._weight_shapes: set[tuple[int, ...]] = set()
+        self._vocabularies: set[int] = set()
+        self._labelled_at: dict[int, int] = {}
+        self.enter(None, "loading", None)
+
+    @property
+    def current(self) -> Section:
+        return self.tracer.trace.sections[self._ledger.section]
+
+    def enter(self, key: Hashable, kind: SectionKind, site: Site | None) -> Section:
+        sections = self.tracer.trace.sections
+        self._ledger.section = self._numbers.setdefault(key, len(sections))
+        if self._ledger.section == len(sections):
+            sections.append(Section(kind, site))
+        self._ledger.batch = self.current.shape or CONSTANT
+        return self.current
+
+    @contextmanager
+    def lasting(self, kind: SectionKind) -> Iterator[Section]:
+        """A section that takes all that happens inside."""
+        before = next(key for key, number in self._numbers.items() if number == self._ledger.section)
+        section = self.enter(object(), kind, self._stage.site())
+        self._lasting += 1
+        try:
+            section.complete = False
+            yield section
+            section.complete = True
+        finally:
+            self._lasting -= 1
+            self.enter(before, kind, None)
+
+    @contextmanager
+    def running(self, module: Any, inputs: Any) -> Iterator[None]:
+        """A pass of a model, from outside any other module."""
+        if self._depth:
+            yield
+            return
+        first = next(module.parameters(), None)
+        on_device = first is not None and (self._ledger.number(first) > 0 or self.tracer.target.kind == "cpu")
+        if on_device:
+            self._begin_pass(module, inputs)
+        elif first is not None:
+            self.tracer.trace.host_passes += 1
+        self._stage.activity.forward_passes += first is not None
+        self._depth += 1
+        try:
+            with self.tracer.placing(on_device or None):
+                yield
+        finally:
+            self._depth -= 1
+
+    def _begin_pass(self, module: Any, inputs: Any) -> None:
+        if not self._lasting:
+            site = self._stage.site()
+            self.enter(self.loop or site, "evaluation", site)
+        section, ledger = self.current, self._ledger
+        self._learn(module)
+        section.builds_graph |= torch.is_grad_enabled()
+        section.data, self.fetched = section.data or self.fetched, None
+        if self.batch_is_new or not section.batch_starts:
+            section.batch_starts.append(len(self.tracer.trace.events))
+            if section.data and section.data.loader:
+                ledger.batch = section.shape = section.data.worst.shape
+            else:
+                ledger.batch = shape_of(inputs)
+                self._note_own_batch(section)
+        self.batch_is_new = False
+
+    def _note_own_batch(self, section: Section) -> None:
+        """Without a loader, nothing is known of the batches that the shortened loop leaves out."""
+        shape = self._ledger.batch
+        data = section.data = section.data or Survey(None, Batch(None, shape))
+        section.shape = data.worst.shape = max(data.worst.shape, shape, key=cost_of)
+        data.shapes.append(shape)
+        data.batches_seen, data.distinct_shapes = len(data.shapes), len(set(data.shapes))
+        data.rows_seen += shape.rows
+
+    def _learn(self, module: Any) -> None:
+        if self._labelled_at.get(id(module)) == self._ledger.section:
+            return
+        self._labelled_at[id(module)] = self._ledger.section
+        for name, each in module.named_modules():
+            self._names[id(each)] = group_name(name)
+            _note_layer(self.current, each)
+            if each in self.models:
+                self.current.models.append(self.models[each])
+            if isinstance(each, torch.nn.Embedding):
+                self._vocabularies.add(each.num_embeddings)
+        for tensor in (*module.parameters(), *module.buffers()):
+            self._ledger.label(tensor, "weights")
+            self._weight_shapes |= {tuple(tensor.shape), tuple(tensor.shape)[::-1]}
+
+    def call_module(self, original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        ledger, before = self._ledger, self._ledger.module
+        try:
+            if self._depth:
+                ledger.module = self._names.get(id(module), before)
+                return original(module, *args, **kwargs)
+            with self.running(module, kwargs or args):
+                return original(module, *args, **kwargs)
+        finally:
+            ledger.module = before
+
+    def call_backward(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        tracer, ledger = self.tracer, self._ledger
+        if tracer.in_backward:
+            return original(*args, **kwargs)
+        on_device = bool(self.current.batch_starts)
+        if on_device:
+            self.current.kind = "training"
+        self._depth += 1
+        tracer.in_backward, before, ledger.module = True, ledger.module, "backward pass"
+        try:
+            with tracer.placing(on_device or None):
+                return original(*args, **kwargs)
+        finally:
+            self._depth -= 1
+            tracer.in_backward, ledger.module, self.batch_is_new = False, before, True
+            self._stage.activity.backward_passes += 1
+            for group in (group for optimizer in self.optimizers for group in optimizer.param_groups):
+                for parameter in group["params"]:
+                    if parameter.grad is not None:
+                        ledger.label(parameter.grad, "gradients")
+
+    def before_step(self, optimizer: Any, *_: Any) -> None:
+        self._ledger.category = "optimizer"
+        self.current.optimizer = self.optimizers.get(optimizer)
+        self.backward_passes_by_step.append(self._stage.activity.backward_passes)
+
+    def after_step(self, *_: Any) -> None:
+        self._ledger.category = "activations"
+
+    def finish(self) -> None:
+        trace, columns = self.tracer.trace, self.tracer.trace.allocations
+        if stop := self._stage.evidence.stop:
+            for key, number in self._numbers.items():  # A plain section's key is the line of its loop or call.
+                spans = (span for span in self._stage.activity.loop_spans if Site(*span[:2]) == key)
+                inside = (
+                    file == at.file and first <= at.line <= last for file, first, last in spans for at in stop.stack
+                )
+                trace.sections[number].complete &= key not in stop.stack and not any(inside)
+        grows = functools.cache(functools.partial(growth_of, weight_shapes=self._weight_shapes))
+        vocabulary = max(self._vocabularies, default=0)
+        for number, (operation, shape, batch) in enumerate(self._ledger.origins[1:], 1):
+            category = columns.category[number]
+            growth = grows(operation, tuple(shape), batch) if category in ("activations", "cache") else CONSTANT
+            columns.growth.append(growth)
+            if category == "activations" and growth == CONSTANT and tuple(shape) in self._weight_shapes:
+                columns.category[number] = "gradients" if columns.module[number] == "backward pass" else "weight_copies"
+            elif category == "activations" and len(shape) > 1 and shape[-1] == vocabulary:
+                columns.category[number] = "logits"
+        for operation in sorted(self.tracer.guesses):
+            self.tracer.assume(f"`{operation}` on the model's values selects everything")
+        self._stage.trace = trace
+
+
+def install(stage: Stage) -> None:
+    sections: Sections = stage.shared(Sections)
+    wrap = stage.patches.wrap
+    go_weightless(stage, sections.tracer)
+    stage.on_finish.append(sections.finish)
+    wrap(torch.nn.Module, "_call_impl")(sections.call_module)
+    wrap(torch.autograd, "backward")(sections.call_backward)
+    register_optimizer_step_pre_hook(sections.before_step)
+    register_optimizer_step_post_hook(sections.after_step)
+    # Under inference mode, operations would reach the tracer before they are broken into those that allocate.
+    wrap(torch._C, "_InferenceMode")(lambda _, mode: torch.set_grad_enabled(torch.is_grad_enabled() and not mode))
+
+    @wrap(torch.optim.Optimizer, "__init__")
+    def remember_optimizer(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        sections.optimizers[self] = stage.built(self)
+        sections.optimizers_made += 1

@@ -1,0 +1,90 @@
+"""The weightless mode, which also tells the tensors that would be on the device from those that would not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from diagnose.devices.trace import Trace
+from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
+from diagnose.rehearsal.standins.weightless import Weightless
+from diagnose.rehearsal.tracing.ledger import Ledger
+from diagnose.sizes import KIB, MIB
+
+_USES_CUBLAS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
+_HOPPER_WORKSPACE, _WORKSPACE = 32 * MIB, 8 * MIB + 128 * KIB  # From ATen/cuda/CublasHandlePool.cpp.
+
+
+def _add_once(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)
+
+
+class Tracer(Weightless):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        assert stage.request.target
+        self.target = stage.request.target
+        self.trace = Trace(self.target)
+        self.ledger = Ledger(self.trace)
+        # Where results go: to the device, to the host, or (None) to wherever an input is.
+        self.on_device: bool | None = True if self.target.kind == "cpu" else None
+        self.in_backward = False
+        self._stage = stage
+        self._has_workspace: set[bool] = set()  # The backward pass has a thread, and so a workspace, of its own.
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self.ledger.origins[1:2])
+
+    def assume(self, assumption: str) -> None:
+        _add_once(self.trace.assumptions, assumption)
+
+    def cannot_model(self, saving: str) -> None:
+        _add_once(self.trace.unmodelled, saving)
+
+    def cannot_trace(self, cost: str) -> None:
+        _add_once(self.trace.untraced, cost)
+
+    @contextmanager
+    def placing(self, on_device: bool | None) -> Iterator[None]:
+        before = self.on_device
+        self.on_device = True if self.target.kind == "cpu" else on_device
+        if on_device and self.trace.first_use is None:
+            self.trace.first_use = self._stage.site()
+        try:
+            yield
+        finally:
+            self.on_device = before
+
+    def blank(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """A weightless tensor, however small."""
+        with torch._C._DisableTorchDispatch():
+            meta = torch.empty(shape, dtype=dtype, device="meta")
+            tensor = self._allocate(Layout(shape, meta.stride(), dtype, meta.nbytes))
+        if self.on_device:
+            self.ledger.record(tensor, "blank")
+        return tensor
+
+    def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
+        result = super().run(operation, args, kwargs, tensors, key)
+        ledger = self.ledger
+        if operation.in_place or not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
+            return result
+        for tensor in tensors_of(result):
+            if not (tensor.is_meta or tensor.is_sparse):
+                ledger.record(tensor, operation.name)
+        if operation.name in _USES_CUBLAS:
+            self._use_cublas()
+        elif operation.name == "add" and self.in_backward and not args[0]._is_view():
+            # Autograd sums gradients in place where it can, but never under a dispatch mode.
+            ledger.may_be_in_place(args[0], result)
+        return result
+
+    def _use_cublas(self) -> None:
+        if self.target.kind == "cuda" and self.in_backward not in self._has_workspace:
+            self._has_workspace.add(self.in_backward)
+            with self.ledger.making("workspace"):
+                self.ledger.add(_HOPPER_WORKSPACE if self.target.capability >= (9, 0) else _WORKSPACE)

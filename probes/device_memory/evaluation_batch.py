@@ -1,0 +1,63 @@
+"""
+A batch of evaluation or generation does not fit on the device.
+
+## What is detected
+A trace of the worst evaluation batch goes beyond the device's memory. Generation is taken to its length limit, with
+its cache and all of its beams. Since a real model may stop earlier, that is a warning.
+
+## Why it hurts
+The job trains, and fails at its first evaluation.
+
+## Fix safety
+A smaller batch is safe. Generating fewer tokens or sequences is unsafe.
+"""
+
+import ast
+from collections.abc import Iterator
+
+from diagnose.jobs.program import last_name
+from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.sizes import format_size
+
+from .job_code import JobCode
+from .loads import Load, describe_shape, everything_fits, overloaded
+from .search import Search
+
+
+def _generating_less(load: Load, code: JobCode) -> Iterator[Candidate]:
+    generation, categories = load.section.generation, code.trace.allocations.category
+    calls = code.program.calls_at(generation.site) if generation else []
+    call = next((call for call in calls if last_name(call) == "generate"), None)
+    for name in ("num_return_sequences", "num_beams", "max_new_tokens", "max_length"):
+        given = code.program.argument(call, name)
+        value = code.program.origin(given) if given else None
+        if isinstance(value, ast.Constant) and isinstance(value.value, int):
+            for part in (2, 4, 8):
+                if value.value >= part and load.fits(
+                    load.shape, lambda n, part=part: 1 / part if categories[n] == "cache" else 1
+                ):  # type: ignore[misc]
+                    fewer = value.value // part
+                    yield Candidate(f"Lower `{name}` to {fewer}.", code.editor.set_keyword(call, name, fewer))
+                    break
+
+
+def check(case: Case) -> Iterator[Problem]:
+    for load in overloaded(case, "evaluation batch"):
+        code, generation = JobCode(case, load.section), load.section.generation
+        search, doing = Search(load, code), f"Evaluating {describe_shape(load.shape)}"
+        if generation:
+            doing = f"Generating up to {generation.limit:,} tokens in {generation.rows} sequences at once"
+        found = search.candidates()
+        yield Problem(
+            f"{doing} needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
+            code.batch_site(),
+            advice=search.advice("Fewer beams and a lower length limit also save memory." if generation else ""),
+            severity="warning" if generation else load.severity,
+            subject=load.subject,
+            evidence=load.figures(),
+            candidates=sorted([*_generating_less(load, code), *found], key=lambda each: not each.safe),
+            effect=load.effect(),
+        )
+
+
+RULE = Rule("device-evaluation-batch", __doc__, check, everything_fits, hides=("device-",))

@@ -1,0 +1,152 @@
+"""Finds where a section's batch, model and tokenizer are set up in the source, and edits that."""
+
+import ast
+
+from diagnose.devices.trace import LoadedModel, Section, Tokenizing
+from diagnose.evidence import Site
+from diagnose.fixes.editor import Editor, together
+from diagnose.fixes.trainer_code import TrainerCode
+from diagnose.jobs.program import last_name
+from diagnose.jobs.source import Edit
+from diagnose.probe import Case
+
+
+class JobCode:
+    def __init__(self, case: Case, section: Section) -> None:
+        assert case.trace
+        self.trace = case.trace
+        self.program = program = case.program
+        self.editor = Editor(program)
+        self.section = section
+        self.trainer = TrainerCode(program, section.trainer) if section.trainer else None
+        self.settings = section.trainer.arguments if section.trainer else {}
+        self.loader = program.construction(section.data.loader) if section.data else None
+        models = [self.trace.models[number] for number in section.models] or self.trace.models
+        self.model: LoadedModel | None = max(models, key=lambda each: each.parameters, default=None)
+        calls = program.calls_at(self.model.built.site) if self.model else []
+        self.loading = next((call for call in calls if last_name(call) == "from_pretrained"), None)
+
+    @property
+    def uses_trl(self) -> bool:
+        call = self.trainer.call if self.trainer else None
+        return call is not None and (self.program.qualified(call.func) or "").startswith("trl.")
+
+    @property
+    def _batch_setting(self) -> str:
+        return f"per_device_{'train' if self.section.kind == 'training' else 'eval'}_batch_size"
+
+    def batch_site(self) -> Site | None:
+        if self.trainer:
+            return self.trainer.setting_site(self._batch_setting)
+        size = self.program.argument(self.loader, "batch_size", 1) or self.loader
+        return self.program.site(size) if size else self.section.site
+
+    def set_rows(self, rows: int) -> list[Edit]:
+        """A Trainer's accumulation goes up to match."""
+        if self.trainer is None:
+            has_size = self.loader is not None and "batch_size" in self.program.keywords(self.loader)
+            if self.loader and not has_size and (size := self.program.argument(self.loader, "batch_size", 1)):
+                return self.editor.replace(size, str(rows))
+            return self.editor.set_keyword(self.loader, "batch_size", rows) if has_size else []
+        if self.section.kind != "training":
+            return self.trainer.set(**{self._batch_setting: rows})
+        return self.trainer.set(**{self._batch_setting: rows}, gradient_accumulation_steps=self.accumulation_for(rows))
+
+    def accumulation_for(self, rows: int) -> int:
+        return int(self.settings[self._batch_setting] * self.settings["gradient_accumulation_steps"] // rows)
+
+    def checkpointing(self) -> list[Edit]:
+        method = self.section.checkpointing_method
+        if method is None or self.section.checkpointing:
+            return []
+        if self.trainer:
+            written = next((name for name in ("gradient_checkpointing",) if self.trainer.setting(name)), None)
+            return self.trainer.set(**{written or method.removesuffix("_enable"): True})
+        name = self.model_name()
+        return self.editor.insert_after(self.loading, f"{name}.{method}()") if name and self.loading else []
+
+    def model_name(self) -> str | None:
+        """The variable that the loaded model is assigned to."""
+        statement = self.program.statement(self.loading) if self.loading else None
+        is_plain = isinstance(statement, ast.Assign) and last_name(statement.value) in ("from_pretrained", "to", "cuda")
+        return self.program.text(statement.targets[0]) if is_plain and isinstance(statement, ast.Assign) else None
+
+    def set_dtype(self, dtype: str) -> list[Edit]:
+        if self.loading:
+            name = "torch_dtype" if "torch_dtype" in self.program.keywords(self.loading) else "dtype"
+            return self.editor.set_keyword(self.loading, name, dtype)
+        if (
+            self.trainer
+            and self.trainer.arguments_call
+            and self.uses_trl
+            and not self.trainer.setting("model_init_kwargs")
+        ):
+            call = self.trainer.arguments_call
+            options = f"{{{self.editor.quote('dtype', call)}: {self.editor.quote(dtype, call)}}}"
+            return self.editor.add_keyword(call, "model_init_kwargs", options)
+        return []
+
+    def add_lora(self) -> list[Edit]:
+        near = self.trainer.call if self.trainer and self.uses_trl else self.loading
+        name = self.model_name()
+        if near is None or self.model is None or not (self.uses_trl or name):
+            return []
+        editor, task = self.editor, self.model.task
+        options = f"r=16, target_modules={editor.quote('all-linear', near)}"
+        options += f", task_type={editor.quote(task, near)}" if task else ""
+        if self.uses_trl:
+            config, imports = editor.imported("peft", "LoraConfig", near)
+            return imports + editor.add_keyword(near, "peft_config", f"{config}({options})")
+        (config, wrap), imports = editor.imported_together("peft", ["LoraConfig", "get_peft_model"], near)
+        adapting = editor.insert_after(near, f"{name} = {wrap}({name}, {config}({options}))")
+        return imports + adapting if adapting else []
+
+    def quantize(self, dtype: str) -> list[Edit]:
+        if self.loading is None:
+            return []
+        editor, call = self.editor, self.loading
+        for made in self.program.calls("BitsAndBytesConfig"):  # One that the job makes and then forgets to pass.
+            if isinstance(statement := self.program.parent(made), ast.Assign):
+                name = last_name(statement.targets[0])
+                if self.program.bindings(name, call) and not self.program.uses(statement.targets[0]):
+                    return editor.add_keyword(call, "quantization_config", name)
+        config, imports = editor.imported("transformers", "BitsAndBytesConfig", call)
+        options = f"load_in_4bit=True, bnb_4bit_quant_type={editor.quote('nf4', call)}"
+        options += f", bnb_4bit_compute_dtype={editor.quote(dtype, call)}"
+        return imports + editor.add_keyword(call, "quantization_config", f"{config}({options})")
+
+    def tokenizer_call(self, tokenizing: Tokenizing) -> ast.Call | None:
+        calls = self.program.calls_at(tokenizing.site)
+        return next((call for call in calls if "tok" in last_name(call).lower()), calls[0] if len(calls) == 1 else None)
+
+    def untruncated(self) -> list[Tokenizing]:
+        """The tokenizer calls without a limit that made the longest rows."""
+        longest = max((self.section.shape or (0, 0))[1:])
+        return [each for each in self.trace.tokenizing if each.limit is None and each.longest * 4 > longest]
+
+    def truncate(self, length: int, which: list[Tokenizing] | None = None) -> list[Edit]:
+        if self.trainer and self.uses_trl and "max_length" in self.settings:
+            return self.trainer.set(max_length=length)
+        longer = which or [each for each in self.trace.tokenizing if each.longest > length]
+        calls = dict.fromkeys(map(self.tokenizer_call, longer))
+        options = (("truncation", True), ("max_length", length))
+        return together(*(self.editor.set_keyword(call, *option) for call in calls for option in options))
+
+    def pad_coarsely(self, multiple: int) -> list[Edit]:
+        built = self.section.trainer.collator if self.section.trainer else None
+        given = self.program.argument(self.loader, "collate_fn")
+        call = self.program.construction(built) or (self.program.resolve(given) if given else None)
+        if self.trainer and self.uses_trl and not self.trainer.given("data_collator"):
+            return self.trainer.set(pad_to_multiple_of=multiple)
+        if isinstance(call, ast.Call) and self.program.callee(call).startswith("DataCollator"):
+            return self.editor.set_keyword(call, "pad_to_multiple_of", multiple)
+        tokenizer = self.trainer.given("processing_class") if self.trainer else None
+        if self.trainer and tokenizer and built and built.class_name == "DataCollatorWithPadding":
+            options = f"{self.program.text(tokenizer)}, pad_to_multiple_of={multiple}"
+            return self.trainer.use_collator(built.class_name, options)
+        padding = [self.tokenizer_call(each) for each in self.trace.tokenizing]
+        padding = [call for call in dict.fromkeys(padding) if self.program.argument(call, "padding")]
+        return together(*(self.editor.set_keyword(call, "pad_to_multiple_of", multiple) for call in padding))
+
+    def empty_cache(self) -> list[Edit]:
+        return self.trainer.set(torch_empty_cache_steps=1) if self.trainer else []

@@ -1,0 +1,54 @@
+"""
+Most batches fit on the device, but the one with the longest row does not.
+
+## What is detected
+The job's loader is followed through an epoch, and its worst batch is traced. That batch goes beyond the device's
+memory, while a typical one fits.
+
+## Why it hurts
+The job fails when the row comes up, perhaps hours in. A short trial does not show it.
+
+## Example
+```python
+tokenizer(texts)  # bad
+tokenizer(texts, truncation=True, max_length=512)  # good
+```
+
+## Fix safety
+A smaller batch with more accumulation, and checkpointing, are safe, and are tried first. Truncation is unsafe, and
+its fix says what share of the rows it cuts.
+"""
+
+from collections.abc import Iterator
+
+from diagnose.probe import Case, Problem, Rule
+from diagnose.sizes import format_size
+
+from .job_code import JobCode
+from .loads import describe_shape, everything_fits, overloaded
+from .search import Search, share_cut
+
+
+def check(case: Case) -> Iterator[Problem]:
+    for load in overloaded(case, "long rows"):
+        code, data, figures = JobCode(case, load.section), load.section.data, load.figures()
+        search, untruncated, length = Search(load, code), code.untruncated(), load.longest_that_fits()
+        if data and data.worst.row is not None:
+            figures["longest_row"] = data.worst.row
+        if (share := share_cut(load, length)) is not None:
+            figures["or_truncate_to"] = f"{length:,} tokens, which cuts {share:.2%} of the rows"
+        yield Problem(
+            f"{'Nothing truncates the rows. ' if untruncated else ''}The worst batch, {describe_shape(load.shape)}, "
+            f"needs {format_size(load.peak.allocated)}, {load.against_limit()}. A typical batch needs about "
+            f"{format_size(load.estimate(load.typical_shape))}.",
+            untruncated[0].site if untruncated else code.batch_site(),
+            advice=f"Truncate or drop the rows that are longer than {length:,} tokens.",
+            severity=load.severity,
+            subject=load.subject,
+            evidence=figures,
+            candidates=search.candidates(),
+            effect=load.effect(),
+        )
+
+
+RULE = Rule("device-long-rows", __doc__, check, everything_fits, hides=("device-",))

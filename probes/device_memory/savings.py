@@ -1,0 +1,106 @@
+"""Ways to need less memory, each with its edits and a rough factor for every allocation.
+
+The factors only decide which changes are worth tracing, and in which order.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from diagnose.devices.trace import Category
+from diagnose.fixes.editor import together
+from diagnose.jobs.source import Edit
+
+from .job_code import JobCode
+from .loads import Factor, Load
+
+_LAYER_INPUT = 0.06  # The share of a block's activations that checkpointing keeps.
+_ADAPTERS: Mapping[Category, float] = {"gradients": 0.02, "optimizer": 0.02, "activations": 1.3}
+_PACKED_BYTES = 0.7  # For each 4-bit weight, with its scales and the layers that stay whole.
+
+
+@dataclass(frozen=True)
+class Saving:
+    summary: str
+    edits: list[Edit]
+    factor: Factor
+
+
+def _by_category(load: Load, factors: Mapping[Category, float]) -> Factor:
+    categories = load.forecast.trace.allocations.category
+    return lambda number: factors.get(categories[number], 1.0)
+
+
+def checkpointing(load: Load, code: JobCode) -> Saving:
+    columns, kept = load.forecast.trace.allocations, min(1.0, 1.5 / load.section.blocks + _LAYER_INPUT)
+
+    def factor(number: int) -> float:
+        return kept if "*" in columns.module[number] and any(columns.growth[number]) else 1.0
+
+    return Saving("recompute activations in the backward pass", code.checkpointing(), factor)
+
+
+def _half_precision(load: Load, code: JobCode, dtype: str) -> Saving:
+    edits = code.set_dtype(dtype)
+    if dtype == "bfloat16" and code.trainer and code.settings.get("fp16"):  # Its loss scaler rejects bfloat16.
+        edits = together(edits, code.trainer.set(fp16=False, bf16=True))
+    elif dtype == "bfloat16" and code.program.calls("GradScaler"):
+        edits = []
+    is_mixed = load.peak.categories["weight_copies"] > load.peak.categories["weights"] / 10
+    factors: dict[Category, float] = {"weights": 0.5, "gradients": 0.5, "optimizer": 0.5, "weight_copies": 0}
+    factors |= {"activations": 0.85 if is_mixed else 0.6, "cache": 0.5}
+    return Saving(f"load the weights in {dtype}", edits, _by_category(load, factors))
+
+
+def _smaller_optimizer(load: Load, code: JobCode, width: int) -> Saving:
+    on_cuda = load.forecast.trace.target.kind == "cuda"
+    optimizer, edits = load.section.optimizer, []
+    if code.trainer and "adamw_torch" in str(code.settings.get("optim")) and not code.trainer.given("optimizers"):
+        edits = (
+            code.trainer.set(optim="adamw_8bit" if on_cuda else "adafactor")
+            if optimizer and optimizer.class_name == "AdamW"
+            else []
+        )
+    elif (
+        on_cuda
+        and not code.trainer
+        and (call := code.program.construction(optimizer))
+        and optimizer
+        and optimizer.class_name in ("AdamW", "Adam")
+    ):
+        name, imports = code.editor.imported("bitsandbytes.optim", f"{optimizer.class_name}8bit", call)
+        edits = (
+            []
+            if code.program.keywords(call).keys() & {"fused", "foreach"}
+            else imports + code.editor.replace(call.func, name)
+        )
+    summary = "keep the optimizer's state in 8 bits, which needs bitsandbytes" if on_cuda else "use Adafactor"
+    return Saving(summary, edits, _by_category(load, {"optimizer": (1.3 if on_cuda else 0.5) / width}))
+
+
+def changes_to_training(load: Load, code: JobCode) -> Iterator[list[Saving]]:
+    """Sets of changes that alter what is learnt, the mildest first."""
+    target, model = load.forecast.trace.target, code.model
+    if model is None:
+        return
+    has_bfloat16, trains = target.capability >= (8, 0), load.section.kind == "training"
+    dtype = "bfloat16" if has_bfloat16 else "float16"
+    width = 4 if model.dtype == "float32" else 2
+    half = _half_precision(load, code, dtype)
+    halved = [half] if width == 4 and half.edits and not model.quantized else []
+    if halved and (has_bfloat16 or model.adapted or not trains):  # Weights in float16 cannot be trained.
+        yield halved
+    adapters = []
+    if trains and not model.adapted:
+        yield [_smaller_optimizer(load, code, width)]
+        if halved and has_bfloat16:
+            yield [half, _smaller_optimizer(load, code, 2)]
+        summary = "train LoRA adapters instead of all weights, which needs peft and usually a higher learning rate"
+        adapters = [Saving(summary, code.add_lora(), _by_category(load, _ADAPTERS))]
+        yield [*halved, *adapters]
+    if target.kind == "cuda" and not model.quantized:
+        packed = _by_category(load, {"weights": _PACKED_BYTES / (2 if halved else width)})
+        yield [
+            *halved,
+            Saving("pack the weights into 4 bits, which needs bitsandbytes", code.quantize(dtype), packed),
+            *adapters,
+        ]

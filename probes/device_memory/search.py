@@ -1,0 +1,122 @@
+"""Searches for the cheapest change that makes a section fit. The engine then traces each candidate to prove it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from diagnose.devices.trace import Shape
+from diagnose.fixes.editor import together
+from diagnose.probe import Candidate
+from diagnose.sizes import format_size
+
+from .job_code import JobCode
+from .loads import ROOM_TO_AIM_FOR, Load
+from .savings import Saving, changes_to_training, checkpointing
+
+_CAUTIOUS_SHARE = 0.7  # For a second try, in case an estimate was too low.
+_LENGTHS = [base << power for power in range(15, -1, -1) for base in (96, 64)]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    shape: Shape
+    savings: Sequence[Saving]
+    safe: bool
+
+
+def share_cut(load: Load, length: int) -> float | None:
+    """Of the rows. Inputs and targets are counted apart, so it is the larger of their shares."""
+    data = load.section.data
+    counts = [each for each in (data.lengths, data.target_lengths) if each] if data else []
+    return max(
+        (sum(n for size, n in each.items() if size > length) / sum(each.values()) for each in counts), default=None
+    )
+
+
+class Search:
+    def __init__(self, load: Load, code: JobCode) -> None:
+        self._load, self._code = load, code
+        self._trains = load.section.kind == "training"
+        recompute = checkpointing(load, code)
+        self._recomputing = [[], [recompute]] if self._trains and recompute.edits else [[]]
+        rows = load.shape.rows
+        batch = int(code.settings.get("per_device_train_batch_size", rows)) if self._trains else rows
+        smaller = [each for each in range(rows - 1, 0, -1) if batch % each == 0 or each & (each - 1) == 0]
+        self._same_training = bool(code.trainer) and not load.section.mixes_rows
+        if self._trains and code.trainer:
+            smaller = [each for each in smaller if batch % each == 0]
+        self._rows = [rows, *(smaller if smaller and code.set_rows(smaller[0]) else [])]
+
+    def candidates(self) -> list[Candidate]:
+        plans: list[_Plan] = []
+        for savings in self._sets_of_savings():
+            for share in (ROOM_TO_AIM_FOR, _CAUTIOUS_SHARE):
+                if (plan := self._cheapest(savings, share)) and plan not in plans:
+                    plans.append(plan)
+            if not savings and not plans:
+                plans += self._truncations()
+            if len(plans) >= 4:
+                break
+        return [self._candidate(plan) for plan in plans]
+
+    def _sets_of_savings(self) -> Iterator[list[Saving]]:
+        yield []
+        yield from (each for each in changes_to_training(self._load, self._code) if all(one.edits for one in each))
+
+    def _cheapest(self, savings: list[Saving], share: float) -> _Plan | None:
+        load = self._load
+        if load.floor(*(each.factor for each in savings)) > load.room * share:
+            return None
+        options = [(rows, more) for more in self._recomputing for rows in self._rows]
+        if self._trains and not self._same_training:  # Then a smaller batch is the last resort.
+            options.sort(key=lambda option: -option[0])
+        for rows, more in options:
+            shape, used = load.shape._replace(rows=rows), [*savings, *more]
+            if (used or shape != load.shape) and load.fits(shape, *(each.factor for each in used), share=share):
+                keeps_batch = shape == load.shape or self._same_training or not self._trains
+                return _Plan(shape, used, safe=not savings and keeps_batch)
+        return None
+
+    def _truncations(self) -> list[_Plan]:
+        """As little is cut as the smallest batch allows. Cutting most rows is no fix."""
+        load, savings = self._load, self._recomputing[-1]
+        shapes = (
+            load.cut_to(length)._replace(rows=self._rows[-1]) for length in _LENGTHS if length < max(load.shape[1:])
+        )
+        fitting = (shape for shape in shapes if load.fits(shape, *(each.factor for each in savings)))
+        plans = [_Plan(shape, savings, safe=False) for _, shape in zip(range(2), fitting, strict=False)]
+        return [
+            plan
+            for plan in plans
+            if self._code.truncate(max(plan.shape[1:])) and max(plan.shape[1:]) >= min(512, max(load.typical_shape[1:]))
+        ]
+
+    def least_need(self) -> int:
+        """With every change that leaves the training as it is."""
+        rows = 1 if self._same_training or not self._trains else self._load.shape.rows
+        return self._load.estimate(
+            self._load.shape._replace(rows=rows), *(each.factor for each in self._recomputing[-1])
+        )
+
+    def advice(self, otherwise: str) -> str:
+        load = self._load
+        if rows := load.most_rows():
+            more = ", and raise the gradient accumulation to match" if self._trains else ""
+            return f"Use batches of at most {rows} row{'s' * (rows > 1)}{more}. {otherwise}"
+        need = self.least_need() / ROOM_TO_AIM_FOR + load.forecast.trace.target.context
+        return f"Run as it is, the job needs a device of about {format_size(need)} (extrapolated). {otherwise}"
+
+    def _candidate(self, plan: _Plan) -> Candidate:
+        load, code = self._load, self._code
+        steps = [(each.summary, each.edits) for each in plan.savings]
+        if (rows := plan.shape.rows) != load.shape.rows:
+            summary = f"use batches of {rows}"
+            if self._trains:
+                summary += f", accumulated {code.accumulation_for(rows)} times" if code.trainer else ", for each step"
+            steps.append((summary, code.set_rows(rows)))
+        if plan.shape[1:] != load.shape[1:]:
+            length = max(plan.shape[1:])
+            share = share_cut(load, length)
+            cut = "" if share is None else f", which cuts {share:.2%} of the rows"
+            steps.insert(0, (f"truncate to {length:,} tokens{cut}", code.truncate(length)))
+        text = "; ".join(summary for summary, _ in steps)
+        return Candidate(f"{text[0].upper()}{text[1:]}.", together(*(edits for _, edits in steps)), plan.safe)

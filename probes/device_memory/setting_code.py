@@ -1,0 +1,49 @@
+"""Finds and edits the statement that sets one of the allocator's environment variables."""
+
+import ast
+from dataclasses import dataclass
+
+from diagnose.devices.trace import Setting
+from diagnose.fixes.editor import Editor
+from diagnose.jobs.program import Program, string_value
+from diagnose.jobs.source import Edit
+
+
+@dataclass(frozen=True)
+class SettingCode:
+    editor: Editor
+    statement: ast.stmt
+    name: ast.Constant
+    value: ast.expr
+
+    def with_value(self, value: float) -> list[Edit]:
+        return self.editor.replace(self.value, self.editor.quote(f"{value:g}", self.value))
+
+    def removed(self) -> list[Edit]:
+        return self.editor.remove_statement(self.statement)
+
+    def followed_by(self, name: str, value: float) -> list[Edit]:
+        """The same statement once more, for another variable."""
+        program, quote = self.editor.program, self.editor.quote
+        text = program.text(self.statement).replace(program.text(self.value), quote(f"{value:g}", self.value))
+        return self.editor.insert_after(self.statement, text.replace(program.text(self.name), quote(name, self.name)))
+
+
+def setting_code(program: Program, setting: Setting | None) -> SettingCode | None:
+    """For `os.environ[name] = value`, and for a call with those two arguments."""
+    for name in program.nodes(ast.Constant):
+        if (
+            setting
+            and string_value(name) == setting.name
+            and program.site(statement := program.statement(name)) == setting.site
+        ):
+            holder = program.parent(name)
+            if isinstance(holder, ast.Subscript) and isinstance(statement, ast.Assign):
+                return SettingCode(Editor(program), statement, name, statement.value)
+            if isinstance(holder, ast.Call) and len(holder.args) == 2:
+                return SettingCode(Editor(program), statement, name, holder.args[1])
+    return None
+
+
+def origin_of(setting: Setting) -> str:
+    return "" if setting.site else " It is set in the environment of this check."

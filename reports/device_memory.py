@@ -1,0 +1,79 @@
+"""Puts a device's memory figures into words."""
+
+from collections.abc import Iterator
+
+from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory
+from diagnose.sizes import format_size
+
+BAR_WIDTH = 20
+
+_SHOWN_SHARE = 0.005
+_SHOWN_MODULES = 3
+_NAMES = {"weight_copies": "weight copies", "kept": "kept tensors"}
+
+
+def headline(memory: DeviceMemory) -> str:
+    basis = max(memory.phases, key=lambda phase: phase.peak_allocated_bytes).basis
+    text = f"On {memory.name}, tensors peak at {format_size(memory.peak_allocated_bytes)} ({basis})"
+    if memory.headroom_bytes is None:
+        return text
+    return (
+        f"{text}: {format_size(abs(memory.headroom_bytes))} {'to spare' if memory.headroom_bytes >= 0 else 'too much'}"
+    )
+
+
+def breakdown_rows(memory: DeviceMemory) -> Iterator[tuple[str, str, str, str]]:
+    """Name, size, bar and remark."""
+    for name, size in memory.breakdown.items():
+        share = size / memory.peak_allocated_bytes
+        modules = list(memory.activations_by_module.items())[:_SHOWN_MODULES] if name == "activations" else []
+        remark = ", ".join(f"{module} {format_size(part)}" for module, part in modules if part > size / 20)
+        if share >= _SHOWN_SHARE:
+            yield _NAMES.get(name, name), format_size(size), "#" * max(round(share * BAR_WIDTH), 1), remark
+
+
+def remarks(memory: DeviceMemory) -> Iterator[tuple[str, str]]:
+    limit = f", of {format_size(memory.limit_bytes)}" if memory.limit_bytes else ""
+    if memory.reserved_range_bytes:
+        low, high = map(format_size, memory.reserved_range_bytes)
+        yield "heaps", f"{low} to {high} (simulated){limit}{' allowed' if limit else ''}"
+    elif memory.basis == "simulated":
+        context = format_size(memory.context_bytes)
+        yield "reserved", f"{format_size(memory.peak_reserved_bytes)} (simulated) and {context} for the driver{limit}"
+    for phase in memory.phases:
+        yield phase.phase, _phase(phase)
+        if phase.batches and phase.phase == "training":
+            yield "", _batches(phase.batches)
+    if memory.assumptions:
+        yield "assumes", "; ".join(memory.assumptions)
+    if memory.not_modelled:
+        yield "not modelled", "; ".join(memory.not_modelled)
+
+
+def _phase(phase: PhaseMemory) -> str:
+    text = f"{format_size(phase.peak_allocated_bytes)} ({phase.basis})"
+    if phase.batches:
+        text += f" with a batch of {' x '.join(map(str, phase.batches.worst_shape))}"
+    if phase.largest_batch is not None:
+        largest = f"batches up to {phase.largest_batch:,} fit" if phase.largest_batch else "not even one row fits"
+        text += f"; {largest} (extrapolated)"
+    return text
+
+
+def _spread(name: str, lengths: Lengths) -> str:
+    if lengths.median == lengths.longest:
+        return f"{name} mostly of {lengths.longest:,} tokens"
+    return f"{name} of {lengths.median:,} tokens (median), {lengths.p95:,} (95%), {lengths.longest:,} (longest)"
+
+
+def _batches(batches: Batches) -> str:
+    parts = [
+        _spread(name, each) for name, each in (("rows", batches.lengths), ("targets", batches.target_lengths)) if each
+    ]
+    if batches.worst_row is not None:
+        parts.append(f"the worst batch holds row {batches.worst_row:,}")
+    shapes = batches.distinct_shapes
+    parts.append("one batch shape" if shapes == 1 else f"{shapes:,} shapes in {batches.batches_seen:,} batches")
+    if batches.rows_seen == batches.rows:
+        return "; ".join([*parts, f"all {batches.rows:,} rows seen"])
+    return "; ".join([*parts, f"{batches.rows_seen:,} of {f'{batches.rows:,}' if batches.rows else 'the'} rows seen"])

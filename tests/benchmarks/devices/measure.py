@@ -1,0 +1,100 @@
+"""Runs reference jobs for real on this machine's accelerator, and prints what its allocator reports.
+
+usage: python measure.py [--parallel N] [--history FOLDER] [NAME ...] > measured.json
+"""
+
+import argparse
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def write_job(spec, folder):
+    """A spec file and a model folder without weights. Returns the spec file."""
+    model = folder / f"model-{zlib.crc32(json.dumps([spec['config'], spec.get('task')]).encode())}"
+    model.mkdir(exist_ok=True)
+    (model / "config.json").write_text(json.dumps(spec["config"]))
+    path = folder / f"spec-{zlib.crc32(json.dumps(spec).encode())}.json"
+    path.write_text(json.dumps(spec | {"folder": str(model)}))
+    return path
+
+
+def save_weights(path):
+    import torch
+    import transformers
+
+    spec = json.loads(Path(path).read_text())
+    auto = getattr(transformers, f"AutoModelFor{spec.get('task', 'CausalLM')}")
+    with torch.device(torch.accelerator.current_accelerator() or "cpu"):
+        model = auto.from_config(transformers.AutoConfig.from_pretrained(spec["folder"]), dtype=torch.bfloat16)
+    model.save_pretrained(spec["folder"])
+
+
+def run_job(path, history=None):
+    import torch
+    import transformers
+
+    if history:
+        torch.cuda.memory._record_memory_history(context=None)
+    sampled = {"allocated": 0, "reserved": 0}
+    if torch.backends.mps.is_available():  # It keeps no peaks, so they are sampled after each module.
+
+        def sample(*_):
+            sampled["allocated"] = max(sampled["allocated"], torch.mps.current_allocated_memory())
+            sampled["reserved"] = max(sampled["reserved"], torch.mps.driver_allocated_memory())
+
+        torch.nn.modules.module.register_module_forward_hook(sample)
+    sys.argv = ["job.py", path]
+    runpy.run_path(str(HERE / "job.py"), run_name="__main__")
+    figures = {"device": "mps", **sampled}
+    if torch.cuda.is_available():
+        figures = {
+            "device": torch.cuda.get_device_name(),
+            "allocated": torch.cuda.max_memory_allocated(),
+            "reserved": torch.cuda.max_memory_reserved(),
+            "retries": torch.cuda.memory_stats()["num_alloc_retries"],  # Above 0, a neighbour disturbed it.
+        }
+    if history:
+        events = torch.cuda.memory._snapshot()["device_traces"][0]
+        Path(history).write_text(json.dumps([(each["action"], each.get("addr"), each["size"]) for each in events]))
+    print(json.dumps(figures | {"torch": torch.__version__, "transformers": transformers.__version__}))
+
+
+def _in_new_process(function, *arguments, environment=None):
+    code = f"import runpy, sys; runpy.run_path({__file__!r})[{function!r}](*sys.argv[1:])"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    folder = Path(arguments[0]).parent
+    return subprocess.run(command, cwd=folder, env=os.environ | (environment or {}), capture_output=True, text=True)
+
+
+def measure(specs, parallel=1, history=None):
+    def run(name):
+        record = [Path(history).resolve() / f"{name}.json"] if history else []
+        done = _in_new_process("run_job", paths[name], *record, environment=specs[name].get("environment"))
+        return {"error": done.stderr[-600:]} if done.returncode else json.loads(done.stdout.splitlines()[-1])
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(parallel) as pool:
+        paths = {name: write_job(spec, Path(folder)) for name, spec in specs.items()}
+        one_for_each_model = {json.loads(path.read_text())["folder"]: path for path in paths.values()}
+        list(pool.map(lambda path: _in_new_process("save_weights", path), one_for_each_model.values()))
+        return dict(zip(specs, pool.map(run, specs), strict=True))
+
+
+if __name__ == "__main__":
+    from specs import HELD_OUT, STUDIED
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--parallel", type=int, default=1, help="each process has an allocator of its own")
+    parser.add_argument("--history", help="a folder for each job's allocation history (CUDA only)")
+    options = parser.parse_args()
+    chosen = {name: spec for name, spec in (STUDIED | HELD_OUT).items() if name in (options.names or [name])}
+    print(json.dumps(measure(chosen, options.parallel, options.history), indent=1))
