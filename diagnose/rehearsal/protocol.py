@@ -41,7 +41,7 @@ LIMITS = {
         training_turns=2, inference_turns=24, evaluation_batches=4, batch_rows=32, batch_tokens=1024, sample_rows=20000
     ),
     Fidelity.TRACE: Limits(
-        training_turns=2, inference_turns=3, evaluation_batches=2, batch_rows=0, batch_tokens=0, sample_rows=1000
+        training_turns=2, inference_turns=3, evaluation_batches=2, batch_rows=0, batch_tokens=0, sample_rows=400
     ),
     Fidelity.WHOLE: _UNLIMITED,
     Fidelity.REAL: _UNLIMITED,

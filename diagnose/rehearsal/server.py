@@ -41,6 +41,7 @@ def main() -> None:
     sys.dont_write_bytecode = True
     warnings.filterwarnings("ignore", message=".*use of fork.*")
     use_private_caches(scratch)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages make a twin's large logits twice as fast.
     supervisor = Supervisor(scratch, fork="--fork" in sys.argv, kernel_guard="--kernel-guard" in sys.argv)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 

@@ -27,6 +27,7 @@ class Activity:
     forward_passes: int = 0
     backward_passes: int = 0
     trimmed_batches: int = 0
+    largest_logits: int = 0
     fetching_for_trainer: bool = False
     costly_evaluation: bool = False  # It computes logits over a vocabulary for each token.
     evaluation: Evaluation | None = None  # The Trainer evaluation in progress.

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from diagnose.evidence import Run, Tokens
 from diagnose.rehearsal.observers.gradients import Gradients
 from diagnose.rehearsal.observers.losses import LossCall, looks_only_backwards, offset_matches
@@ -113,7 +115,8 @@ class RunObserver:
         batch, link = linked
         if link.target == link.tokens or any(each and each[1].target != link.target for each in self._links):
             return  # The job makes its own targets from the inputs, which a scan cannot repeat.
-        scanned = scan(batch, link, self._counter(), self.run.losses[0].ignore_index, seen.per_token)
+        with torch._C.DisableTorchFunction():  # Nothing in a scan is watched, and watching halves its speed.
+            scanned = scan(batch, link, self._counter(), self.run.losses[0].ignore_index, seen.per_token)
         if scanned is None:
             return
         scanned.batch_key = link.target

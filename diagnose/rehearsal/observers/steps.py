@@ -147,6 +147,7 @@ class Steps:
     def _begin_loss(self, function: Any, source: Pass, output: Any, target: Any, options: dict[str, Any]) -> Any:
         if not isinstance(output, torch.Tensor) or not isinstance(target, torch.Tensor):
             return None
+        self.stage.activity.largest_logits = max(self.stage.activity.largest_logits, output.numel())
         ignore_index = options.get("ignore_index", IGNORE_INDEX)
         loss = describe_loss(function.__name__, LOSS_FUNCTIONS[function], output, target, ignore_index)
         frame: Any = sys._getframe()

@@ -22,6 +22,7 @@ _RECORDED_ARGUMENTS = (
     *("per_device_train_batch_size", "per_device_eval_batch_size", "eval_accumulation_steps", "optim", "fp16", "bf16"),
     *("activation_checkpointing", "gradient_checkpointing", "torch_empty_cache_steps", "auto_find_batch_size"),
 )
+_COSTLY_LOGITS = 50_000_000  # A step with more takes seconds even on a twin, so one has to do.
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")
 
 
@@ -49,7 +50,8 @@ class Shortener(TrainerCallback):  # type: ignore[misc]
             self._stage.save()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not self._stage.limits.training_turns <= state.global_step < state.max_steps:
+        is_costly = self._stage.shortens and self._stage.activity.largest_logits > _COSTLY_LOGITS
+        if not (1 if is_costly else self._stage.limits.training_turns) <= state.global_step < state.max_steps:
             return
         self._stage.evidence.shortened = control.should_training_stop = True
         control.should_log |= args.logging_strategy == "steps"
