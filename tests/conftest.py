@@ -8,6 +8,13 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def no_gpu(request, monkeypatch):
+    """So that the tests mean the same on a machine that has one."""
+    if "benchmarks" not in request.path.parts:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(scope="session")
 def probes():
     return load_probes()

@@ -34,6 +34,15 @@ class Shape(NamedTuple):
 CONSTANT = Shape(0)
 
 
+class Group(NamedTuple):
+    """Allocations that any change to the job affects alike."""
+
+    category: Category
+    growth: Shape
+    section: int
+    in_block: bool  # Made in one of the model's repeated layers.
+
+
 @dataclass
 class Batch:
     number: int | None  # Its place in the epoch, from 1. None if the order was not followed that far.

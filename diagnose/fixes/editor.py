@@ -138,6 +138,19 @@ class Editor:
             return self.replace(constant, literal)
         return self.replace(existing.value, literal)
 
+    def set_entry(self, mapping: ast.expr, name: str, value: object) -> list[Edit]:
+        """Give a key of a dict, wherever that is written, a constant value."""
+        written = self.program.resolve(mapping)
+        if existing := self.program.entries(mapping).get(name):
+            return self.replace(existing.value, self.literal(value, mapping))
+        if isinstance(written, ast.Call) and last_name(written) == "dict":
+            return self.set_keyword(written, name, value)
+        if not isinstance(written, ast.Dict):
+            return []
+        start = self.program.span(written)[0] + 1
+        entry = f"{self.quote(name, written)}: {self.literal(value, written)}"
+        return self._edit(written, start, start, entry + ", " * bool(written.keys))
+
     def insert_before(self, node: ast.AST, line: str) -> list[Edit]:
         statement = self.program.statement(node)
         indent = self._before_on_line(statement)

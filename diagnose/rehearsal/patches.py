@@ -30,7 +30,7 @@ def _class_like(original: type, make: Callable[..., Any]) -> Any:
 class Patches:
     def __init__(self) -> None:
         self._replaced: dict[int, tuple[Any, Any]] = {}
-        self._waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self._waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
         sys.meta_path.insert(0, self)
 
     def wrap(self, owner: Any, *names: str) -> Callable[[F], F]:
@@ -73,7 +73,7 @@ class Patches:
                     namespace[key] = replaced[id(namespace[key])][1]
         self._replaced = {}
 
-    def when_imported(self, name: str, callback: Callable[[Any], None]) -> None:
+    def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
         if name in sys.modules:
             callback(sys.modules[name])
         else:

@@ -33,7 +33,8 @@ def check(case: Case) -> Iterator[Problem]:
         code = JobCode(case, load.section)
         search = Search(load, code)
         yield Problem(
-            f"Training on {describe_shape(load.shape)} needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
+            f"Training on {describe_shape(load.shape)} needs {format_size(load.peak.allocated)}, "
+            f"{load.against_limit()}.",
             code.batch_site(),
             advice=search.advice("Checkpointing, shorter rows and half precision each save more."),
             severity=load.severity,

@@ -21,24 +21,21 @@ from diagnose.sizes import format_size
 
 from .job_code import JobCode
 from .loads import Load, describe_shape, everything_fits, overloaded
+from .savings import by_category
 from .search import Search
 
 
 def _generating_less(load: Load, code: JobCode) -> Iterator[Candidate]:
-    generation, categories = load.section.generation, code.trace.allocations.category
-    calls = code.program.calls_at(generation.site) if generation else []
+    calls = code.program.calls_at(load.section.generation.site) if load.section.generation else []
     call = next((call for call in calls if last_name(call) == "generate"), None)
     for name in ("num_return_sequences", "num_beams", "max_new_tokens", "max_length"):
         given = code.program.argument(call, name)
         value = code.program.origin(given) if given else None
         if isinstance(value, ast.Constant) and isinstance(value.value, int):
-            for part in (2, 4, 8):
-                if value.value >= part and load.fits(
-                    load.shape, lambda n, part=part: 1 / part if categories[n] == "cache" else 1
-                ):  # type: ignore[misc]
-                    fewer = value.value // part
-                    yield Candidate(f"Lower `{name}` to {fewer}.", code.editor.set_keyword(call, name, fewer))
-                    break
+            parts = (part for part in (2, 4, 8, 16) if part <= value.value)
+            if part := next((part for part in parts if load.fits(load.shape, by_category({"cache": 1 / part}))), None):
+                fewer = value.value // part
+                yield Candidate(f"Lower `{name}` to {fewer}.", code.editor.set_keyword(call, name, fewer))
 
 
 def check(case: Case) -> Iterator[Problem]:

@@ -60,8 +60,10 @@ class JobCode:
         if method is None or self.section.checkpointing:
             return []
         if self.trainer:
-            written = next((name for name in ("gradient_checkpointing",) if self.trainer.setting(name)), None)
-            return self.trainer.set(**{written or method.removesuffix("_enable"): True})
+            has_old_name = self.trainer.setting("gradient_checkpointing") is not None
+            return self.trainer.set(
+                **{"gradient_checkpointing" if has_old_name else method.removesuffix("_enable"): True}
+            )
         name = self.model_name()
         return self.editor.insert_after(self.loading, f"{name}.{method}()") if name and self.loading else []
 
@@ -75,16 +77,26 @@ class JobCode:
         if self.loading:
             name = "torch_dtype" if "torch_dtype" in self.program.keywords(self.loading) else "dtype"
             return self.editor.set_keyword(self.loading, name, dtype)
-        if (
-            self.trainer
-            and self.trainer.arguments_call
-            and self.uses_trl
-            and not self.trainer.setting("model_init_kwargs")
-        ):
-            call = self.trainer.arguments_call
-            options = f"{{{self.editor.quote('dtype', call)}: {self.editor.quote(dtype, call)}}}"
-            return self.editor.add_keyword(call, "model_init_kwargs", options)
-        return []
+        call = self.trainer.arguments_call if self.trainer and self.uses_trl else None
+        if call is None:
+            return []
+        if options := self.program.argument(call, "model_init_kwargs"):
+            return self.editor.set_entry(options, "dtype", dtype)
+        quote = self.editor.quote
+        return self.editor.add_keyword(call, "model_init_kwargs", f"{{{quote('dtype', call)}: {quote(dtype, call)}}}")
+
+    def use_optimizer(self, name: str, in_bitsandbytes: str | None = None) -> list[Edit]:
+        """In the place of AdamW: by a Trainer's name for it, or else by its class."""
+        optimizer = self.section.optimizer
+        if optimizer is None or optimizer.class_name != "AdamW":
+            return []
+        call = self.program.construction(optimizer)
+        if call is None:
+            return self.trainer.set(optim=name) if self.trainer else []
+        if in_bitsandbytes is None or self.program.keywords(call).keys() & {"fused", "foreach"}:
+            return []
+        spelling, imports = self.editor.imported("bitsandbytes.optim", in_bitsandbytes, call)
+        return imports + self.editor.replace(call.func, spelling)
 
     def add_lora(self) -> list[Edit]:
         near = self.trainer.call if self.trainer and self.uses_trl else self.loading

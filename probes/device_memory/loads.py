@@ -6,20 +6,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from diagnose.devices.forecast import Forecast, Peak, forecast_of
-from diagnose.devices.trace import Batch, Category, Section, Shape
+from diagnose.devices.forecast import Factor, Forecast, Peak, forecast_of
+from diagnose.devices.trace import Batch, Group, Section, Shape
 from diagnose.probe import Case, Effect
 from diagnose.result import Severity
 from diagnose.sizes import format_size
 
 Cause = Literal["model", "batch", "long rows", "evaluation batch", "graph", "predictions", "kept", "lowered cap"]
-Factor = Callable[[int], float]  # By allocation.
 
 ROOM_TO_AIM_FOR = 0.9  # The rest is left for the gaps between an allocator's blocks.
-_GATHERED: tuple[Category, ...] = ("kept", "predictions")
+_GATHERED = ("kept", "predictions")
 _OUTLIER = 1.5
 _MAX_ROWS = 2**16
 MAX_LENGTH = 2**17
+
+
+def _not_gathered(group: Group) -> float:
+    return group.category not in _GATHERED
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,26 +43,22 @@ class Load:
     def room(self) -> float:
         return self.forecast.limits.room
 
-    def without(self, *categories: Category) -> Factor:
-        kinds = self.forecast.trace.allocations.category
-        return lambda number: kinds[number] not in categories
-
     @functools.cached_property
     def own_peak(self) -> int:
         """Without what is gathered over many batches."""
-        gathers = any(map(self.peak.categories.get, _GATHERED))
-        return self.estimate(self.shape) if gathers else self.peak.allocated
+        return self.estimate(self.shape)
 
     def estimate(self, shape: Shape, *factors: Factor) -> int:
-        return self.forecast.estimate(self.peak, shape, [self.without(*_GATHERED), *factors])
+        return self.forecast.estimate(self.peak, shape, [_not_gathered, *factors])
 
     def floor(self, *factors: Factor) -> int:
         """What stays however small the batch."""
-        growth, sections = self.forecast.trace.allocations.growth, self.forecast.trace.allocations.section
-        return self.estimate(self.shape, lambda n: sections[n] != self.peak.number or not any(growth[n]), *factors)
+        return self.estimate(
+            self.shape, lambda group: group.section != self.peak.number or not any(group.growth), *factors
+        )
 
     def fits(self, shape: Shape, *factors: Factor, share: float = ROOM_TO_AIM_FOR) -> bool:
-        largest = self.forecast.largest(self.peak, shape)
+        largest = self.forecast.largest(self.peak, shape, [_not_gathered])
         return largest < self.forecast.limits.largest_buffer and self.estimate(shape, *factors) <= self.room * share
 
     def most_rows(self) -> int:
@@ -98,7 +97,7 @@ class Load:
         if section.kind != "training" and section.builds_graph and not section.trainer:
             return "graph"
         if self.fits(self.shape, share=1):
-            return max(_GATHERED, key=self.peak.categories.__getitem__)  # type: ignore[return-value]
+            return "kept" if self.peak.categories["kept"] > self.peak.categories["predictions"] else "predictions"
         if section.kind != "training":
             return "model" if section.kind == "loading" else "evaluation batch"
         settings = section.trainer.arguments if section.trainer else {}

@@ -6,12 +6,13 @@ The factors only decide which changes are worth tracing, and in which order.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from diagnose.devices.trace import Category
+from diagnose.devices.forecast import Factor
+from diagnose.devices.trace import Category, Group
 from diagnose.fixes.editor import together
 from diagnose.jobs.source import Edit
 
 from .job_code import JobCode
-from .loads import Factor, Load
+from .loads import Load
 
 _LAYER_INPUT = 0.06  # The share of a block's activations that checkpointing keeps.
 _ADAPTERS: Mapping[Category, float] = {"gradients": 0.02, "optimizer": 0.02, "activations": 1.3}
@@ -25,16 +26,15 @@ class Saving:
     factor: Factor
 
 
-def _by_category(load: Load, factors: Mapping[Category, float]) -> Factor:
-    categories = load.forecast.trace.allocations.category
-    return lambda number: factors.get(categories[number], 1.0)
+def by_category(factors: Mapping[Category, float]) -> Factor:
+    return lambda group: factors.get(group.category, 1.0)
 
 
 def checkpointing(load: Load, code: JobCode) -> Saving:
-    columns, kept = load.forecast.trace.allocations, min(1.0, 1.5 / load.section.blocks + _LAYER_INPUT)
+    kept = min(1.0, 1.5 / load.section.blocks + _LAYER_INPUT)
 
-    def factor(number: int) -> float:
-        return kept if "*" in columns.module[number] and any(columns.growth[number]) else 1.0
+    def factor(group: Group) -> float:
+        return kept if group.in_block and any(group.growth) else 1.0
 
     return Saving("recompute activations in the backward pass", code.checkpointing(), factor)
 
@@ -48,33 +48,15 @@ def _half_precision(load: Load, code: JobCode, dtype: str) -> Saving:
     is_mixed = load.peak.categories["weight_copies"] > load.peak.categories["weights"] / 10
     factors: dict[Category, float] = {"weights": 0.5, "gradients": 0.5, "optimizer": 0.5, "weight_copies": 0}
     factors |= {"activations": 0.85 if is_mixed else 0.6, "cache": 0.5}
-    return Saving(f"load the weights in {dtype}", edits, _by_category(load, factors))
+    return Saving(f"load the weights in {dtype}", edits, by_category(factors))
 
 
 def _smaller_optimizer(load: Load, code: JobCode, width: int) -> Saving:
-    on_cuda = load.forecast.trace.target.kind == "cuda"
-    optimizer, edits = load.section.optimizer, []
-    if code.trainer and "adamw_torch" in str(code.settings.get("optim")) and not code.trainer.given("optimizers"):
-        edits = (
-            code.trainer.set(optim="adamw_8bit" if on_cuda else "adafactor")
-            if optimizer and optimizer.class_name == "AdamW"
-            else []
-        )
-    elif (
-        on_cuda
-        and not code.trainer
-        and (call := code.program.construction(optimizer))
-        and optimizer
-        and optimizer.class_name in ("AdamW", "Adam")
-    ):
-        name, imports = code.editor.imported("bitsandbytes.optim", f"{optimizer.class_name}8bit", call)
-        edits = (
-            []
-            if code.program.keywords(call).keys() & {"fused", "foreach"}
-            else imports + code.editor.replace(call.func, name)
-        )
-    summary = "keep the optimizer's state in 8 bits, which needs bitsandbytes" if on_cuda else "use Adafactor"
-    return Saving(summary, edits, _by_category(load, {"optimizer": (1.3 if on_cuda else 0.5) / width}))
+    """`width` is the bytes of a parameter."""
+    if load.forecast.trace.target.kind == "cuda":
+        summary = "keep the optimizer's state in 8 bits, which needs bitsandbytes"
+        return Saving(summary, code.use_optimizer("adamw_8bit", "AdamW8bit"), by_category({"optimizer": 1.3 / width}))
+    return Saving("use Adafactor", code.use_optimizer("adafactor"), by_category({"optimizer": 0.5 / width}))
 
 
 def changes_to_training(load: Load, code: JobCode) -> Iterator[list[Saving]]:
@@ -95,10 +77,10 @@ def changes_to_training(load: Load, code: JobCode) -> Iterator[list[Saving]]:
         if halved and has_bfloat16:
             yield [half, _smaller_optimizer(load, code, 2)]
         summary = "train LoRA adapters instead of all weights, which needs peft and usually a higher learning rate"
-        adapters = [Saving(summary, code.add_lora(), _by_category(load, _ADAPTERS))]
+        adapters = [Saving(summary, code.add_lora(), by_category(_ADAPTERS))]
         yield [*halved, *adapters]
     if target.kind == "cuda" and not model.quantized:
-        packed = _by_category(load, {"weights": _PACKED_BYTES / (2 if halved else width)})
+        packed = by_category({"weights": _PACKED_BYTES / (2 if halved else width)})
         yield [
             *halved,
             Saving("pack the weights into 4 bits, which needs bitsandbytes", code.quantize(dtype), packed),

@@ -64,8 +64,8 @@ def check(case: Case) -> Iterator[Problem]:
         headroom = max(int(ceiling - HEAPS_OVER_TENSORS * load.own_peak), 0)
         collator = load.section.trainer.collator if load.section.trainer else None
         yield Problem(
-            f"{data.batches_seen:,} batches come in {data.distinct_shapes:,} shapes, and MPS keeps a compiled graph for "
-            f"each. About {format_size(headroom)} is left for those.",
+            f"{data.batches_seen:,} batches come in {data.distinct_shapes:,} shapes, and MPS keeps a compiled graph "
+            f"for each. {f'About {format_size(headroom)}' if headroom else 'No memory'} is left for those.",
             (collator and collator.site) or code.batch_site(),
             advice="Pad to a multiple of 64, empty the cache after each step, and use torch 2.14 or later.",
             severity="warning" if headroom < _ROOM_FOR_EACH * data.distinct_shapes else "note",

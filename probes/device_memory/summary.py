@@ -2,10 +2,11 @@
 
 import itertools
 import math
+from typing import get_args
 
 from diagnose.devices.forecast import Forecast, forecast_of
 from diagnose.devices.mps import HEAPS_OVER_TENSORS
-from diagnose.devices.trace import Section, Trace
+from diagnose.devices.trace import Section, SectionKind, Trace
 from diagnose.probe import Case
 from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory
 from diagnose.sizes import format_size
@@ -84,7 +85,7 @@ def summarise(case: Case) -> DeviceMemory | None:
         context_bytes=target.context,
         headroom_bytes=int(limits.room - peak.allocated) if limits.room < math.inf else None,
         reserved_range_bytes=_heap_range(forecast, peak.allocated) if target.kind == "mps" else None,
-        phases=[_phase(load) for load in loads(case) if highest[load.section.kind] is load],
+        phases=[_phase(highest[kind]) for kind in get_args(SectionKind) if kind in highest],
         assumptions=case.trace.assumptions,
         not_modelled=[*case.trace.unmodelled, *case.trace.untraced],
     )
@@ -96,6 +97,7 @@ def simulated_failure(trace: Trace) -> str | None:
     if peak is None or peak.refused is None:
         return None
     return (
-        f"Out of memory in {peak.section.kind}: {trace.target.kind.upper()} holds {format_size(peak.refused.held)} of the "
-        f"{format_size(forecast.limits.capacity)} allowed, and is asked for {format_size(peak.refused.requested)} more."
+        f"Out of memory in {peak.section.kind}: {trace.target.kind.upper()} holds {format_size(peak.refused.held)} "
+        f"of the {format_size(forecast.limits.capacity)} allowed, and is asked for "
+        f"{format_size(peak.refused.requested)} more."
     )

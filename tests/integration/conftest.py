@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
 from diagnose.rehearsal.client import Rehearser
 from support.files import write_models, write_safetensors_header
@@ -41,4 +42,8 @@ def models(tmp_path):
 
 @pytest.fixture
 def check(probes, rehearser):
-    return lambda job, **options: Checker(probes, rehearser, Options(**options)).check(job)
+    def run(job, device=None, torch_version=None, **options):
+        target = choose_target(*device, torch_version) if device else None
+        return Checker(probes, rehearser, Options(target=target, **options)).check(job)
+
+    return run

@@ -5,18 +5,20 @@ import pytest
 from diagnose.engine.selection import all_rules
 from diagnose.errors import ExitCode
 from diagnose.jobs.job import load_job
-from support.jobs import FAULTS
+from support import jobs
+from support.device_jobs import DEVICE_FAULTS
 
-HEALTHY = {fault.healthy: fault.code for fault in reversed(FAULTS)}
+FAULTS = [*jobs.FAULTS, *DEVICE_FAULTS]
+HEALTHY = {(fault.healthy, fault.device): fault.code for fault in reversed(FAULTS)}
 
 
 def test_every_rule_has_a_failing_example(probes):
     assert {fault.code for fault in FAULTS} == set(all_rules(probes))
 
 
-@pytest.mark.parametrize("script", HEALTHY, ids=HEALTHY.values())
-def test_the_healthy_near_twin_is_quiet(script, check, make_job):
-    result = check(make_job(script))
+@pytest.mark.parametrize(("script", "device"), HEALTHY, ids=HEALTHY.values())
+def test_the_healthy_near_twin_is_quiet(script, device, check, make_job):
+    result = check(make_job(script), device)
 
     assert result.findings == []
     assert result.exit_code is ExitCode.CLEAN, result.probes
@@ -24,7 +26,7 @@ def test_the_healthy_near_twin_is_quiet(script, check, make_job):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.code)
 def test_the_fault_is_found_on_its_line_and_fixed(fault, check, make_job, tmp_path):
-    result = check(make_job(fault.script), fix=True, unsafe_fixes=True)
+    result = check(make_job(fault.script), fault.device, fix=True, unsafe_fixes=True)
 
     assert [finding.code for finding in result.findings] == [fault.code], result.probes
     finding = result.findings[0]

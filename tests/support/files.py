@@ -11,6 +11,7 @@ CONFIGS = {
     "encoder": {"model_type": "bert", "architectures": ["BertForMaskedLM"], **WIDE},
     "decoder": {"model_type": "llama", "architectures": ["LlamaForCausalLM"], **WIDE},
     "seq2seq": {"model_type": "t5", "d_model": 192, "d_ff": 256, "num_layers": 3, "decoder_start_token_id": 0},
+    "wordy": {"model_type": "llama", "vocab_size": 32000, **WIDE, "hidden_size": 384, "intermediate_size": 3072},
     "giant": {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32},
 }
 

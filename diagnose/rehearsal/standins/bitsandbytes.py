@@ -105,14 +105,14 @@ def install(stage: Stage) -> None:
     stage.on_load.append(_show_as_quantized)
     package, original = _package(stage), builtins.__import__
 
-    def import_name(name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0) -> Any:
+    def import_name(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         root, *inner = name.split(".")
         # Libraries must not see it: they would take it for the real one.
         if root != "bitsandbytes" or level or not stage.called_by_user():
-            return original(name, scope, local, names, level)
+            return original(name, globals, locals, fromlist, level)
         module = package
-        for part in inner if names else ():
+        for part in inner if fromlist else ():
             module = getattr(module, part, module)
         return module
 
-    builtins.__import__ = import_name  # type: ignore[assignment]
+    builtins.__import__ = import_name

@@ -103,6 +103,4 @@ def _on_meta(operation: Operation, real_args: Any, kwargs: dict[str, Any]) -> An
         return args[0].new_empty(rows), args[0].new_empty(rows, frames, 2 * int(max(real_args[3])) + 1)
     if operation.name == "_ctc_loss_backward":
         return args[1].new_empty(args[1].shape)
-    if operation.name in ("_softmax", "_log_softmax") and args[2]:  # Half to float, which only CUDA has.
-        return args[0].new_empty(args[0].shape, dtype=torch.float32)
     return function(*args, **kwargs)

@@ -48,7 +48,7 @@ def install(stage: Stage) -> None:
     for module, name in _LOADERS.items():
         stage.patches.when_imported(
             module,
-            lambda loaded, name=name: stage.patches.wrap(getattr(loaded, name), "from_pretrained")(load),  # type: ignore[misc,arg-type]
+            lambda loaded, name=name: stage.patches.wrap(getattr(loaded, name), "from_pretrained")(load),  # type: ignore[misc]
         )
 
     @stage.patches.wrap(transformers.PreTrainedTokenizerBase, "__init__")

@@ -20,7 +20,6 @@ _MAX_CATEGORIES = 1000
 _MAX_SCAN_BYTES = 2**29
 _LENGTH_STEP = 0.02  # Rows of one group differ in length by at most this share.
 _LONGEST_ROWS = 32
-_FEW_CATEGORIES = 10
 _MEDIA_SHARE = 10  # Decoding images and audio is slow, so such data gets a smaller sample.
 
 
@@ -73,8 +72,9 @@ def representatives(dataset: Any, limit: int, by_length: bool = False) -> tuple[
     lengths = [each[rows] for each in table_lengths(table).values()] if by_length else []
     if lengths:
         steps = (np.log1p(sum(lengths), dtype=np.float32) / _LENGTH_STEP).astype(np.int64)
-        group = steps if group.max() >= _FEW_CATEGORIES else group * (steps.max() + 1) + steps
-    order = np.argsort(group, kind="stable")
+        finer = group * (steps.max() + 1) + steps
+        group = finer if np.count_nonzero(np.bincount(finer)) < _MAX_CATEGORIES else steps
+    order = np.argsort(group.astype(np.min_scalar_type(group.max())), kind="stable")  # Narrow types sort faster.
     chosen = np.zeros(len(rows), bool)
     chosen[:: -(-len(rows) // limit)] = True
     chosen[1:] |= np.diff(group[order]) != 0

@@ -17,8 +17,13 @@ IN_FLOAT32 = (
 )
 # These get float32 as their `dtype`, unless the caller gave one. The number is its place among the arguments.
 TO_FLOAT32 = {
-    "softmax.int": 2, "log_softmax.int": 2, "cumsum": 2, "cumprod": 2,
-    "sum": None, "sum.dim_IntList": None, "linalg_vector_norm": None,
+    "softmax.int": 2,
+    "log_softmax.int": 2,
+    "cumsum": 2,
+    "cumprod": 2,
+    "sum": None,
+    "sum.dim_IntList": None,
+    "linalg_vector_norm": None,
 }
 _CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 _HALF = (torch.float16, torch.bfloat16)

@@ -71,7 +71,7 @@ def install(stage: Stage) -> None:
     def generate(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         calls.append(_FewTokens(tracer.ledger))
         try:
-            with sections.running(self, {"input_ids": args[0]} if args else kwargs):
+            with torch.no_grad(), sections.running(self, {"input_ids": args[0]} if args else kwargs):
                 generated = original(self, *args, **kwargs)
         finally:
             steps = calls.pop()

@@ -26,7 +26,7 @@ def choose_kernel(target: Target, query: Any, key: Any, value: Any, mask: Any) -
     is_ampere, width = target.capability >= (8, 0), query.shape[-1]
     is_half = query.dtype in (torch.float16, torch.bfloat16) and is_ampere
     prefers_cudnn = target.capability[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1"
-    if is_half and prefers_cudnn and width % 8 == 0 and width <= 128 and not (mask is not None and mask.requires_grad):
+    if is_half and prefers_cudnn and width % 8 == 0 and width <= 256 and not (mask is not None and mask.requires_grad):
         return "cudnn"
     if is_half and mask is None and width == value.shape[-1] <= 256:
         return "flash"

@@ -1,5 +1,6 @@
 """Gives a model what `from_pretrained` would on the target, and notes how the job tokenizes."""
 
+import re
 from typing import Any
 from unittest import mock
 
@@ -20,6 +21,7 @@ _PEFT_TASKS = {
     "ForTokenClassification": "TOKEN_CLS",
     "ForQuestionAnswering": "QUESTION_ANS",
 }
+_RECURRENT = re.compile(r"Mamba.*Mixer|DeltaNet|DeltaAttention")
 _NO_LIMIT = 10**9  # A tokenizer without a `model_max_length` has a huge one.
 
 
@@ -27,6 +29,14 @@ def _peft_task(model: Any) -> str | None:
     if model.can_generate() and model.main_input_name == "input_ids":
         return "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
     return next((task for ending, task in _PEFT_TASKS.items() if type(model).__name__.endswith(ending)), None)
+
+
+def _keep_in_float32(model: Any) -> None:
+    parts = [*(getattr(model, "_keep_in_fp32_modules_strict", None) or ())]
+    parts += model._keep_in_fp32_modules or () if model.dtype == torch.float16 else ()
+    for name, parameter in model.named_parameters() if parts else ():
+        if any(f".{part}." in f".{name}." for part in parts):
+            parameter.data = parameter.data.float()
 
 
 class Loading:
@@ -47,10 +57,8 @@ class Loading:
         self._sections.models[model] = len(self._tracer.trace.models)
         self._tracer.trace.models.append(described)
         self._choose_attention(model, options.get("attn_implementation"))
-        if model.dtype == torch.float16:
-            for name, parameter in model.named_parameters():
-                if any(f".{part}." in f".{name}" for part in model._keep_in_fp32_modules or ()):
-                    parameter.data = parameter.data.float()
+        self._note_hub_kernels(model, options)
+        _keep_in_float32(model)
         placement, quantization = options.get("device_map"), quantization_options(options)
         places = set(map(str, placement.values() if isinstance(placement, dict) else [placement]))
         if quantization or not places <= {"None", "cpu", "disk"}:
@@ -67,6 +75,18 @@ class Loading:
             else:
                 model.config._attn_implementation = _UNPADDED
                 self._tracer.assume(f"`{name}` needs what torch's own flash attention does")
+
+    def _note_hub_kernels(self, model: Any, options: dict[str, Any]) -> None:
+        """transformers fetches fused kernels for some layers, if it finds builds for the machine."""
+        if self._tracer.target.kind != "cuda" or options.get("use_kernels") is False:
+            return
+        kinds = {type(each) for each in model.modules()}
+        if any(_RECURRENT.search(kind.__name__) for kind in kinds):
+            self._tracer.cannot_model("fused kernels for the model's recurrent layers")
+        elif options.get("use_kernels") or options.get("kernel_config"):
+            self._tracer.cannot_model("`use_kernels`")
+        elif hasattr(model, "kernels_mode") and any(hasattr(kind, "kernel_layer_name") for kind in kinds):
+            self._tracer.assume("no fused kernels from the Hub, which would lower the activations")
 
     def _place(self, model: Any, quantization: dict[str, Any]) -> bool:
         tracer, ledger, form = self._tracer, self._tracer.ledger, self._format(quantization)
@@ -142,7 +162,7 @@ def install(stage: Stage) -> None:
         module._is_torch_mps_available = tracer.target.kind == "mps" and tracer.target.torch_version >= (2, 13)
 
     def watch_adapters(tuners: Any) -> None:
-        quantized.install_adapters(wrap, tuners)
+        quantized.install_adapters(stage.patches, tuners)
 
         @wrap(tuners.BaseTuner, "inject_adapter")
         def note_adapter(original: Any, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:

@@ -49,7 +49,9 @@ class Moves(TorchFunctionMode):  # type: ignore[misc]
             goes, kwargs["device"] = self.destination(kwargs["device"]), on_cpu(kwargs["device"])
             with self._tracer.placing(self._tracer.on_device if goes is None else goes):
                 result = function(*args, **kwargs)
-            if goes and isinstance(result, torch.Tensor) and torch._C._has_storage(result):  # `torch.tensor` allocates past the dispatcher.
+            if (
+                goes and isinstance(result, torch.Tensor) and torch._C._has_storage(result)
+            ):  # `torch.tensor` allocates past the dispatcher.
                 self._tracer.ledger.record(result, "tensor")
             return result
         if function in _FINITE and args[0].numel() == 1:  # Jobs skip a step whose loss is not finite.

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from diagnose.rehearsal.patches import Patches
 from diagnose.rehearsal.tracing.tracer import Tracer
 
 _BLOCK, _OUTER_BLOCK = 64, 256
@@ -57,8 +58,8 @@ def quantize(tracer: Tracer, layer: Any, form: Format) -> None:
     layer.forward = functools.partial(_forward, tracer, shape, form)
 
 
-def install_adapters(wrap: Any, tuners: Any) -> None:
-    @wrap(tuners.BaseTunerLayer, "_cast_input_dtype")
+def install_adapters(patches: Patches, tuners: Any) -> None:
+    @patches.wrap(tuners.BaseTunerLayer, "_cast_input_dtype")
     def as_for_bitsandbytes(original: Any, self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """PEFT's layers for quantized weights leave the cast to autocast."""
         is_left = hasattr(self.get_base_layer(), "scales") and torch.is_autocast_enabled("cpu")

@@ -15,6 +15,7 @@ from diagnose.evidence import Built, Site
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.weightless import go_weightless
 from diagnose.rehearsal.tracing.growth import growth_of
+from diagnose.rehearsal.tracing.ledger import Ledger
 from diagnose.rehearsal.tracing.shapes import cost_of, shape_of
 from diagnose.rehearsal.tracing.tracer import Tracer
 
@@ -48,7 +49,7 @@ class Sections:
         self.models: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # Their places in the trace.
         self.backward_passes_by_step: list[int] = []  # The count at each optimizer step.
         self._stage = stage
-        self._ledger = self.tracer.ledger
+        self._ledger: Ledger = self.tracer.ledger
         self._numbers: dict[Hashable, int] = {}
         self._lasting = 0  # Open sections that last for a call, such as `Trainer.train`.
         self._depth = 0

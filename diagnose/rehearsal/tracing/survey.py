@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -98,7 +98,7 @@ def _count_all_shapes(survey: Survey, longest: dict[str, Any], batches: list[Bat
 def _measure_lengths(survey: Survey, lengths: RowLengths, order: list[list[int]], collate: Collate) -> None:
     most = Shape(*map(max, zip(*(batch.shape for batch in survey.records), strict=True)))
     first = collate(order[0]) if survey.distinct_shapes == 1 else None
-    if getattr(first, "get", None) and getattr(first.get("attention_mask"), "ndim", 0) == 2:  # Padded to one length.
+    if isinstance(first, Mapping) and getattr(first.get("attention_mask"), "ndim", 0) == 2:  # Padded to one length.
         masks = (
             collate(rows)["attention_mask"] for rows in within_time(order[:_ROWS_MEASURED], _COLLATING_SECONDS / 3)
         )

@@ -13,13 +13,19 @@ from diagnose.rehearsal.standins.weightless import Weightless
 from diagnose.rehearsal.tracing.ledger import Ledger
 from diagnose.sizes import KIB, MIB
 
-_USES_CUBLAS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
+_MATRIX_PRODUCTS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
 _HOPPER_WORKSPACE, _WORKSPACE = 32 * MIB, 8 * MIB + 128 * KIB  # From ATen/cuda/CublasHandlePool.cpp.
 
 
 def _add_once(notes: list[str], note: str) -> None:
     if note not in notes:
         notes.append(note)
+
+
+def _emulates_bfloat16() -> bool:
+    """On a CPU with AVX-512 and no bfloat16 instructions, oneDNN sums each product in a float32 buffer."""
+    is_native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)()
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_native
 
 
 class Tracer(Weightless):
@@ -31,13 +37,11 @@ class Tracer(Weightless):
         self.ledger = Ledger(self.trace)
         # Where results go: to the device, to the host, or (None) to wherever an input is.
         self.on_device: bool | None = True if self.target.kind == "cpu" else None
+        self.in_use = False  # Something has been put on the device.
         self.in_backward = False
         self._stage = stage
+        self._emulates_bfloat16 = self.target.kind == "cpu" and _emulates_bfloat16()
         self._has_workspace: set[bool] = set()  # The backward pass has a thread, and so a workspace, of its own.
-
-    @property
-    def in_use(self) -> bool:
-        return bool(self.ledger.origins[1:2])
 
     def assume(self, assumption: str) -> None:
         _add_once(self.trace.assumptions, assumption)
@@ -52,8 +56,8 @@ class Tracer(Weightless):
     def placing(self, on_device: bool | None) -> Iterator[None]:
         before = self.on_device
         self.on_device = True if self.target.kind == "cpu" else on_device
-        if on_device and self.trace.first_use is None:
-            self.trace.first_use = self._stage.site()
+        if on_device and not self.in_use:
+            self.in_use, self.trace.first_use = True, self._stage.site()
         try:
             yield
         finally:
@@ -76,8 +80,10 @@ class Tracer(Weightless):
         for tensor in tensors_of(result):
             if not (tensor.is_meta or tensor.is_sparse):
                 ledger.record(tensor, operation.name)
-        if operation.name in _USES_CUBLAS:
+        if operation.name in _MATRIX_PRODUCTS:
             self._use_cublas()
+            if self._emulates_bfloat16 and result.dtype == torch.bfloat16 and result.dim() == 2:
+                ledger.remove(ledger.add(2 * result.nbytes, operation.name, result.shape))
         elif operation.name == "add" and self.in_backward and not args[0]._is_view():
             # Autograd sums gradients in place where it can, but never under a dispatch mode.
             ledger.may_be_in_place(args[0], result)

@@ -19,7 +19,7 @@ from diagnose.rehearsal.tracing.moves import Moves
 from diagnose.rehearsal.tracing.sections import Sections
 from diagnose.sizes import MIB
 
-_MICRO_BATCHES = 2  # Only from the second on do gradients lie beside the activations. The first step needs one.
+_MICRO_BATCHES = 2  # Only from the second on do gradients lie beside the activations.
 _UNMODELLED = ("use_liger_kernel", "deepspeed", "fsdp", "torch_compile", "activation_offloading")
 _MAX_PREDICTIONS = 256 * MIB
 
@@ -97,8 +97,9 @@ def _install_training(stage: Stage) -> None:
 
     @wrap(Trainer, "get_batch_samples")
     def less_accumulation(original: Any, self: Any, iterator: Any, count: int, *args: Any, **kwargs: Any) -> Any:
-        most = _MICRO_BATCHES if self.state.global_step or self.state.max_steps == 1 else 1
-        return original(self, iterator, min(count, most), *args, **kwargs)
+        # The first step only has to make the optimizer's state. Below three, a shorter one would shift the next.
+        is_first = self.state.global_step == 0 and self.state.max_steps > 1 and count > _MICRO_BATCHES
+        return original(self, iterator, 1 if is_first else min(count, _MICRO_BATCHES), *args, **kwargs)
 
     stage.patches.answer(Trainer, "_save_checkpoint")
 

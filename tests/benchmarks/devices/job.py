@@ -72,6 +72,8 @@ def own_loop(model):
     optimizer = getattr(torch.optim, spec["loop"])(model.parameters(), lr=1e-5)
     kept = []
     for batch in DataLoader(rows, spec["batch"], collate_fn=collate):
+        if spec.get("clears_gradients_first"):
+            optimizer.zero_grad()
         with torch.autocast(device, torch.bfloat16, enabled=spec.get("autocast", False)):
             outputs = model(**{name: value.to(device) for name, value in batch.items()})
         optimizer.zero_grad()

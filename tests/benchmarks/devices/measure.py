@@ -1,9 +1,10 @@
-"""Runs reference jobs for real on this machine's accelerator, and prints what its allocator reports.
+"""Runs reference jobs for real on this machine's accelerator or CPU, and prints what its allocator reports.
 
 usage: python measure.py [--parallel N] [--history FOLDER] [NAME ...] > measured.json
 """
 
 import argparse
+import itertools
 import json
 import os
 import runpy
@@ -38,33 +39,78 @@ def save_weights(path):
     model.save_pretrained(spec["folder"])
 
 
+def _run(path):
+    sys.argv = ["job.py", path]
+    runpy.run_path(str(HERE / "job.py"), run_name="__main__")
+
+
+def _on_cuda(path, history):
+    import torch
+
+    if history:
+        torch.cuda.memory._record_memory_history(context=None)
+    _run(path)
+    if history:
+        events = torch.cuda.memory._snapshot()["device_traces"][0]
+        Path(history).write_text(json.dumps([(each["action"], each.get("addr"), each["size"]) for each in events]))
+    return {
+        "device": torch.cuda.get_device_name(),
+        "allocated": torch.cuda.max_memory_allocated(),
+        "reserved": torch.cuda.max_memory_reserved(),
+        "retries": torch.cuda.memory_stats()["num_alloc_retries"],  # Above 0, a neighbour disturbed it.
+    }
+
+
+def _on_mps(path):
+    """MPS keeps no peaks, so its figures are sampled after each module."""
+    import torch
+
+    figures = {"device": "mps", "allocated": 0, "reserved": 0}
+
+    def sample(*_):
+        figures["allocated"] = max(figures["allocated"], torch.mps.current_allocated_memory())
+        figures["reserved"] = max(figures["reserved"], torch.mps.driver_allocated_memory())
+
+    torch.nn.modules.module.register_module_forward_hook(sample)
+    _run(path)
+    return figures
+
+
+def _on_cpu(path):
+    """The running sum of the CPU allocator's own events, from torch's profiler. No dispatch mode is involved."""
+    import torch
+    import transformers
+
+    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
+    load = transformers.PreTrainedModel.from_pretrained.__func__
+
+    def copy_weights(model):
+        for tensor in (*model.parameters(), *model.buffers()):
+            tensor.data = tensor.data.clone()
+
+    def load_and_start(*args, **kwargs):
+        model = load(*args, **kwargs)
+        copy_weights(model)  # Off the checkpoint's mapping, whose release would count as a free.
+        profiler.start()
+        copy_weights(model)  # The profiler sees only what is allocated while it runs.
+        return model
+
+    transformers.PreTrainedModel.from_pretrained = classmethod(load_and_start)
+    _run(path)
+    profiler.stop()
+    events = [each for each in profiler.profiler.kineto_results.events() if each.name() == "[memory]"]
+    changes = (each.nbytes() for each in sorted(events, key=lambda each: each.start_ns()))
+    return {"device": "cpu", "allocated": max(itertools.accumulate(changes))}
+
+
 def run_job(path, history=None):
     import torch
     import transformers
 
-    if history:
-        torch.cuda.memory._record_memory_history(context=None)
-    sampled = {"allocated": 0, "reserved": 0}
-    if torch.backends.mps.is_available():  # It keeps no peaks, so they are sampled after each module.
-
-        def sample(*_):
-            sampled["allocated"] = max(sampled["allocated"], torch.mps.current_allocated_memory())
-            sampled["reserved"] = max(sampled["reserved"], torch.mps.driver_allocated_memory())
-
-        torch.nn.modules.module.register_module_forward_hook(sample)
-    sys.argv = ["job.py", path]
-    runpy.run_path(str(HERE / "job.py"), run_name="__main__")
-    figures = {"device": "mps", **sampled}
     if torch.cuda.is_available():
-        figures = {
-            "device": torch.cuda.get_device_name(),
-            "allocated": torch.cuda.max_memory_allocated(),
-            "reserved": torch.cuda.max_memory_reserved(),
-            "retries": torch.cuda.memory_stats()["num_alloc_retries"],  # Above 0, a neighbour disturbed it.
-        }
-    if history:
-        events = torch.cuda.memory._snapshot()["device_traces"][0]
-        Path(history).write_text(json.dumps([(each["action"], each.get("addr"), each["size"]) for each in events]))
+        figures = _on_cuda(path, history)
+    else:
+        figures = _on_mps(path) if torch.backends.mps.is_available() else _on_cpu(path)
     print(json.dumps(figures | {"torch": torch.__version__, "transformers": transformers.__version__}))
 
 

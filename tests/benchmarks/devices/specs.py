@@ -85,3 +85,34 @@ HELD_OUT = {
         LLAMA_8B, 1, 1024, HALF, LORA, bf16=True, gradient_checkpointing=True, gradient_accumulation_steps=4
     ),
 }  # fmt: skip
+
+ACCELERATED = STUDIED | HELD_OUT
+
+SMALL_LLAMA = llama(512, 4, 8, 2, 1536, vocabulary=32000)
+SMALL_BERT = BERT | {"num_hidden_layers": 4}
+SMALL_BART = BART | {"d_model": 256, "encoder_layers": 3, "decoder_layers": 3}
+TWO_STEPS, EAGER = {"steps": 2}, {"loading": {"attn_implementation": "eager"}}
+
+
+def cpu_job(config, batch, length, *extras, **arguments):
+    return job(config, batch, length, TWO_STEPS, *extras, use_cpu=True, **arguments)
+
+
+# Small enough to run for real on two cores.
+ON_A_CPU = {
+    "distilgpt2": cpu_job(DISTILGPT2, 2, 128, gradient_accumulation_steps=2),
+    "distilgpt2-bf16-tied": cpu_job(DISTILGPT2, 1, 64, bf16=True, gradient_accumulation_steps=2),
+    "distilgpt2-checkpointing": cpu_job(DISTILGPT2, 2, 256, gradient_checkpointing=True),
+    "distilgpt2-lora": cpu_job(DISTILGPT2, 2, 256, LORA),
+    "distilgpt2-loop": cpu_job(DISTILGPT2, 2, 128, {"loop": "AdamW", "steps": 3}),
+    "distilgpt2-logits": cpu_job(DISTILGPT2, 1, 64, {"evaluate": 64}, optim="sgd"),
+    "bert-padded": cpu_job(SMALL_BERT, 4, 256, CLASSES, PADDED, optim="adamw_torch"),
+    "bert-bf16": cpu_job(SMALL_BERT, 4, 128, CLASSES, bf16=True),
+    "t5-adafactor": cpu_job(T5, 4, 128, SEQ2SEQ, PADDED, optim="adafactor"),
+    "t5-bf16-tied": cpu_job(T5, 1, 64, SEQ2SEQ, bf16=True, gradient_accumulation_steps=2),
+    "bart": cpu_job(SMALL_BART, 4, 128, SEQ2SEQ),
+    "llama-half": cpu_job(SMALL_LLAMA, 2, 256, HALF, gradient_accumulation_steps=3),
+    "llama-eager-sgd": cpu_job(SMALL_LLAMA, 2, 512, EAGER, PADDED, optim="sgd"),
+    "llama-varied": cpu_job(SMALL_LLAMA, 2, 768, VARIED, {"steps": 8}),
+    "vit": cpu_job({"model_type": "vit", "num_hidden_layers": 4}, 4, 224, IMAGES),
+}

@@ -1,0 +1,9 @@
+import pytest
+
+from diagnose.rehearsal.client import Rehearser
+
+
+@pytest.fixture(scope="module")
+def rehearser():
+    with Rehearser() as shared:
+        yield shared
