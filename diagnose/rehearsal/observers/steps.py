@@ -20,7 +20,7 @@ from diagnose.rehearsal.observers.passes import Pass, count_random_layers, descr
 from diagnose.rehearsal.observers.run import RunObserver
 from diagnose.rehearsal.observers.scan import Batch
 from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.standins import origins
+from diagnose.rehearsal.standins import lean_loss, origins
 
 _LEAVE_THE_GRAPH = (
     *(torch.Tensor.detach, torch.Tensor.data.__get__, torch.Tensor.item, torch.Tensor.tolist),
@@ -135,7 +135,8 @@ class Steps:
                 call = self._begin_loss(function, source, args[0], args[1], kwargs)
         try:
             with self.stage.phase("loss"):
-                value = function(*args, **kwargs)
+                is_lean = function is torch.nn.functional.cross_entropy and self.stage.evidence.model_shape == "twin"
+                value = lean_loss.cross_entropy(function, *args, **kwargs) if is_lean else function(*args, **kwargs)
         except Exception:
             if call:
                 call.loss.failed = True

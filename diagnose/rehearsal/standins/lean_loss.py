@@ -1,0 +1,47 @@
+"""Cross entropy over a large vocabulary in less memory and time. A twin is small, but its logits are not."""
+
+from typing import Any
+
+import torch
+
+_LARGE = 20_000_000
+_CHUNK_ROWS = 16
+
+
+class _SummedLoss(torch.autograd.Function):  # type: ignore[misc]
+    """Works out the gradient at once, for the supervised rows alone, and so keeps nothing else."""
+
+    @staticmethod
+    def forward(context: Any, logits: Any, target: Any, supervised: Any) -> Any:
+        total, gradient = logits.new_zeros(()), torch.zeros_like(logits)
+        for rows in supervised.nonzero().flatten().split(_CHUNK_ROWS):
+            scores, right = logits[rows].log_softmax(-1), (torch.arange(len(rows)), target[rows])
+            total -= scores[right].sum()
+            scores.exp_()[right] -= 1
+            gradient[rows] = scores
+        context.save_for_backward(gradient)
+        return total
+
+    @staticmethod
+    def backward(context: Any, factor: Any) -> Any:
+        # In place, past autograd's version check. A second backward pass gets the right tensors, if not their values.
+        return context.saved_tensors[0].data.mul_(factor), None, None
+
+
+def cross_entropy(original: Any, logits: Any, target: Any, *args: Any, **options: Any) -> Any:
+    """Whatever is unusual or wrong goes to the original, so that its errors stay the real ones."""
+    is_plain = not args and not any(options.get(name) is not None for name in ("weight", "size_average", "reduce"))
+    is_plain = is_plain and not options.get("label_smoothing") and options.get("reduction", "mean") != "none"
+    is_large = isinstance(logits, torch.Tensor) and logits.dim() == 2 and logits.numel() > _LARGE
+    if (
+        is_plain
+        and is_large
+        and logits.requires_grad
+        and target.dtype == torch.long
+        and target.shape == logits.shape[:1]
+    ):
+        supervised = target != options.get("ignore_index", -100)
+        if supervised.any() and 0 <= target[supervised].min() <= target.max() < logits.shape[1]:
+            total = _SummedLoss.apply(logits, target, supervised)
+            return total / supervised.sum() if options.get("reduction", "mean") == "mean" else total
+    return original(logits, target, *args, **options)
