@@ -22,5 +22,6 @@ def format_size(size: float) -> str:
     for name, unit in (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
         if abs(size) >= unit:
             value = size / unit
-            return f"{value:.{0 if abs(value) >= 100 or unit < GIB else 1}f} {name}"
+            digits = 0 if abs(value) >= 100 or unit < GIB else 1
+            return f"{value:.{digits}f}".removesuffix(".0") + f" {name}"
     return f"{size:.0f} bytes"

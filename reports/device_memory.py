@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from diagnose.devices.trace import Shape
 from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory
 from diagnose.sizes import format_size
 
@@ -53,7 +54,7 @@ def remarks(memory: DeviceMemory) -> Iterator[tuple[str, str]]:
 def _phase(phase: PhaseMemory) -> str:
     text = f"{format_size(phase.peak_allocated_bytes)} ({phase.basis})"
     if phase.batches:
-        text += f" with a batch of {' x '.join(map(str, phase.batches.worst_shape))}"
+        text += f" with {Shape(*phase.batches.worst_shape)}"
     if phase.largest_batch is not None:
         largest = f"batches up to {phase.largest_batch:,} fit" if phase.largest_batch else "not even one row fits"
         text += f"; {largest} (extrapolated)"

@@ -85,10 +85,14 @@ class TerminalReporter:
         if result.error:
             self._errors.print(_text("diagnose: ", result.error), soft_wrap=True)
             return
+        fixes: dict[int, str] = {}  # One fix can cure several findings.
+        for finding in sorted(result.findings, key=lambda each: each.severity != "error"):
+            fixes.setdefault(id(finding.fix), finding.code)
         for finding in result.findings:
-            self._finding(finding)
+            self._finding(finding, fixes[id(finding.fix)])
         if result.memory.device:
-            self._memory(result.memory.device)
+            fixed = any(each.fix and each.fix.applied for each in result.findings)
+            self._memory(result.memory.device, " before the fixes" * fixed)
         self._line((result.input, "bold"))
         width = max((len(probe.name) for probe in result.probes), default=0)
         said: set[str | None] = set()
@@ -111,7 +115,7 @@ class TerminalReporter:
             line.rstrip()
             self._console.print(line, soft_wrap=True)
 
-    def _finding(self, finding: Finding) -> None:
+    def _finding(self, finding: Finding, fix_shown_with: str) -> None:
         style = _SEVERITY_STYLES[finding.severity]
         self._line((finding.severity, style), (f"[{finding.code}] ", "bold"), _location(finding))
         self._wrapped(finding.message, indent=2)
@@ -126,7 +130,9 @@ class TerminalReporter:
             self._line()
         for name, value in finding.evidence.items():
             self._wrapped(_label(name), _figure(name, value), indent=2, hanging=2)
-        if finding.fix and finding.fix.status != "failed":
+        if finding.fix and fix_shown_with != finding.code:
+            self._wrapped(("Fix: ", "bold"), f"that of {fix_shown_with} cures this too.", indent=2)
+        elif finding.fix and finding.fix.status != "failed":
             self._fix(finding.fix)
         elif finding.advice:
             self._wrapped(("Advice: ", "bold"), finding.advice, indent=2)
@@ -157,8 +163,8 @@ class TerminalReporter:
         if fix.reason:
             self._wrapped((f"{fix.reason[0].upper()}{fix.reason[1:].rstrip('.')}.", "yellow"), indent=2)
 
-    def _memory(self, memory: DeviceMemory) -> None:
-        self._wrapped((headline(memory), "bold"), indent=0)
+    def _memory(self, memory: DeviceMemory, when: str) -> None:
+        self._wrapped((headline(memory) + when, "bold"), indent=0)
         for name, size, bar, remark in breakdown_rows(memory):
             self._wrapped(
                 f"{name:<14}{size:>9}  ",
@@ -188,7 +194,7 @@ def _summary(result: Result) -> list[str | tuple[str, str]]:
         return [*parts, (f"No problems {'remain' if applied else 'found'} in what was checked: {checked}.", "green")]
     counts = Counter(finding.severity for finding in remaining)
     parts.append((", ".join(_count(number, name) for name, number in sorted(counts.items())) + ".", "bold"))
-    ready = [f.fix for f in remaining if f.fix and f.fix.status == "verified" and not f.fix.reason]
+    ready = {id(f.fix): f.fix for f in remaining if f.fix and f.fix.status == "verified" and not f.fix.reason}.values()
     if safe := sum(fix.safe for fix in ready):
         parts.append(f" --fix applies {_count(safe, 'verified fix')}.")
     if len(ready) > safe:

@@ -59,7 +59,6 @@ def _chain(error: BaseException) -> list[BaseException]:
 
 
 def describe(stage: Stage, error: BaseException) -> Stop | None:
-    traceback.print_exception(error)  # DEBUG
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return None
     stack = [
@@ -110,7 +109,7 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
     in_metrics = vars(error).get("diagnose_phase") == "metrics" or re.search("eval_|'float' object", summary)
     if evidence.guessed_metric_keys and in_metrics:
         return "unavailable", f"the job needs the real result of a metric that cannot be loaded ({summary})"
-    if evidence.faked_output and "diagnose_phase" not in vars(error) and "keyword argument" not in summary:
+    if evidence.faked_output and "diagnose_phase" not in vars(error) and _may_follow_from_empty_answer(error):
         return (
             "doubtful",
             f"the job raised {type(error).__name__}: {summary}, perhaps for lack of an answer that was withheld",
@@ -122,6 +121,14 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
     if _NEEDS_HARDWARE.search(summary) or re.search(r"assert .*(cuda|mps)|torch\.(cuda|distributed)\.", line):
         return "unavailable", f"the job insists on hardware that a rehearsal does not use ({summary or line.strip()})"
     return "exception", summary
+
+
+def _may_follow_from_empty_answer(error: BaseException) -> bool:
+    """A name that a library lacks, or an argument that it does not take, is wrong whatever the answer was."""
+    if isinstance(error, AttributeError):
+        return not isinstance(error.obj, ModuleType | type)
+    is_gone = isinstance(error, ImportError) and "cannot import name" in str(error)
+    return not (is_gone or "keyword argument" in str(error))
 
 
 def _owner_name(error: BaseException) -> str:

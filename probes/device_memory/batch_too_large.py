@@ -24,7 +24,7 @@ from diagnose.probe import Case, Problem, Rule
 from diagnose.sizes import format_size
 
 from .job_code import JobCode
-from .loads import describe_shape, everything_fits, overloaded
+from .loads import everything_fits, overloaded
 from .search import Search
 
 
@@ -33,8 +33,7 @@ def check(case: Case) -> Iterator[Problem]:
         code = JobCode(case, load.section)
         search = Search(load, code)
         yield Problem(
-            f"Training on {describe_shape(load.shape)} needs {format_size(load.peak.allocated)}, "
-            f"{load.against_limit()}.",
+            f"Training on {load.shape} needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
             code.batch_site(),
             advice=search.advice("Checkpointing, shorter rows and half precision each save more."),
             severity=load.severity,

@@ -20,7 +20,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.sizes import format_size
 
 from .job_code import JobCode
-from .loads import Load, describe_shape, everything_fits, overloaded
+from .loads import Load, everything_fits, overloaded
 from .savings import by_category
 from .search import Search
 
@@ -41,7 +41,7 @@ def _generating_less(load: Load, code: JobCode) -> Iterator[Candidate]:
 def check(case: Case) -> Iterator[Problem]:
     for load in overloaded(case, "evaluation batch"):
         code, generation = JobCode(case, load.section), load.section.generation
-        search, doing = Search(load, code), f"Evaluating {describe_shape(load.shape)}"
+        search, doing = Search(load, code), f"Evaluating {load.shape}"
         if generation:
             doing = f"Generating up to {generation.limit:,} tokens in {generation.rows} sequences at once"
         found = search.candidates()

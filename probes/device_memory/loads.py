@@ -62,7 +62,10 @@ class Load:
         return largest < self.forecast.limits.largest_buffer and self.estimate(shape, *factors) <= self.room * share
 
     def most_rows(self) -> int:
-        return largest_passing(lambda rows: self.fits(self.shape._replace(rows=rows)), _MAX_ROWS, self.shape.rows)
+        """With room to spare, unless only the traced batch or a single row fits."""
+        roomy = largest_passing(lambda rows: self.fits(self.shape._replace(rows=rows)), _MAX_ROWS, self.shape.rows)
+        tight = (rows for rows in (1, self.shape.rows) if self.fits(self.shape._replace(rows=rows), share=1))
+        return max(roomy, 0 if self.peak.refused and not self.cause else max(tight, default=0))
 
     def longest_that_fits(self) -> int:
         """The most tokens that inputs and targets may each have, at this batch size."""
@@ -183,11 +186,3 @@ def overloaded(case: Case, cause: Cause) -> Iterator[Load]:
 def everything_fits(case: Case) -> Effect:
     peak = max((load.peak.allocated for load in loads(case)), default=0)
     return Effect(peak > 0 and not any(load.cause or load.peak.refused for load in loads(case)), {"peak_bytes": peak})
-
-
-def describe_shape(shape: Shape) -> str:
-    rows = f"{shape.rows} row{'s' * (shape.rows != 1)}"
-    lengths = [f"{shape.length:,} tokens"] * bool(shape.length) + [f"{shape.target:,} target tokens"] * bool(
-        shape.target
-    )
-    return f"{rows} of {' and '.join(lengths)}" if lengths else rows

@@ -25,7 +25,7 @@ from diagnose.probe import Case, Problem, Rule
 from diagnose.sizes import format_size
 
 from .job_code import JobCode
-from .loads import describe_shape, everything_fits, overloaded
+from .loads import everything_fits, overloaded
 from .search import Search, share_cut
 
 
@@ -38,7 +38,7 @@ def check(case: Case) -> Iterator[Problem]:
         if (share := share_cut(load, length)) is not None:
             figures["or_truncate_to"] = f"{length:,} tokens, which cuts {share:.2%} of the rows"
         yield Problem(
-            f"{'Nothing truncates the rows. ' if untruncated else ''}The worst batch, {describe_shape(load.shape)}, "
+            f"{'Nothing truncates the rows. ' if untruncated else ''}The worst batch, {load.shape}, "
             f"needs {format_size(load.peak.allocated)}, {load.against_limit()}. A typical batch needs about "
             f"{format_size(load.estimate(load.typical_shape))}.",
             untruncated[0].site if untruncated else code.batch_site(),
