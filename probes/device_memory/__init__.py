@@ -48,7 +48,8 @@ def _coverage(case: Case) -> Coverage:
         return Coverage("not_applicable", "this machine has no GPU. Name the one that you train on, as in --device t4")
     reason = why_unfinished(case, trace.evidence)
     if reason and not _covers_all_model_work(case, trace):
-        return Coverage("inconclusive", reason if reason == why_unfinished(case) else f"in the trace, {reason}")
+        only_here = reason != why_unfinished(case) and trace.evidence.crash
+        return Coverage("inconclusive", f"in the trace, which has no real values, {reason}" if only_here else reason)
     if not loads(case) or (trace.host_passes and not any(section.batch_starts for section in trace.sections)):
         return Coverage("not_applicable", f"the job runs no model on {trace.target.kind}")
     if trace.target.memory is None:

@@ -67,7 +67,8 @@ def _heap_range(forecast: Forecast, allocated: int) -> list[int]:
 def summarise(case: Case) -> DeviceMemory | None:
     if case.trace is None or (peak := (forecast := forecast_of(case.trace)).highest) is None:
         return None
-    if not all(section.complete for section in case.trace.sections) and not forecast.overflows(peak):
+    ran_a_model = case.trace.evidence.finished or any(section.batch_starts for section in case.trace.sections)
+    if not (ran_a_model and all(section.complete for section in case.trace.sections)) and not forecast.overflows(peak):
         return None  # The figures of half a step would look like good news.
     target, limits = case.trace.target, forecast.limits
     by_size = sorted(loads(case), key=lambda load: load.peak.allocated)

@@ -84,3 +84,9 @@ def test_a_fragment_keeps_its_static_findings_and_is_not_edited(check, make_job,
         "crash",
     }
     assert (tmp_path / "train.py").read_text() == script
+
+
+def test_a_name_that_a_library_lacks_is_the_jobs_fault_even_after_a_withheld_answer(check, make_job):
+    script = "import json, subprocess\nsubprocess.check_output(['git', 'describe'])\njson.lods('1')\n"
+
+    assert [finding.code for finding in check(make_job(script)).findings] == ["crash"]

@@ -152,3 +152,20 @@ def test_code_that_needs_real_results_after_the_last_model_leaves_the_pass_stand
     script = OWN_LOOP + "assert total.item() != 1.0  # What a trace answers for any unknown number.\n"
 
     assert check(make_job(script), GPU).exit_code == 0
+
+
+def test_a_checkpoint_is_read_back_and_a_kept_copy_of_the_weights_counts(trace):
+    saving = 'torch.save(model.state_dict(), "best.pt")\nmodel.load_state_dict(torch.load("best.pt"))\n'
+    copying = "import copy\nbest = copy.deepcopy(model.state_dict())\n"
+
+    saved, copied = (
+        trace(changed(OWN_LOOP, "model.eval()", step + "model.eval()")).peaks[-1] for step in (saving, copying)
+    )
+
+    assert copied.allocated - saved.allocated == pytest.approx(4 * PARAMETERS, rel=0.01)
+
+
+def test_millions_of_rows_are_still_shuffled(trace):
+    script = changed(UNTRUNCATED, "collator = ", "data = data.select([n % 200 for n in range(2_200_000)])\ncollator = ")
+
+    assert trace(script).highest.section.data.distinct_shapes > 20

@@ -42,17 +42,16 @@ def test_the_longest_record_is_found_across_blocks_and_files(kind, tmp_path, mon
     write(kind, paths[0], TEXTS[:2000])
     write(kind, paths[1], TEXTS[2000:])
 
-    share = long_records.write_longest(kind, list(map(str, paths)), str(tmp_path / "longest"), ",")
+    share = long_records.write_longest(kind, list(map(str, paths)), str(tmp_path / "longest"), ",", 600)
 
     assert (share, read(kind, tmp_path / "longest").count(LONG)) == (1, 1)
 
 
 def test_a_scan_that_runs_out_of_time_says_how_far_it_got(tmp_path, monkeypatch):
     monkeypatch.setattr(long_records, "_BLOCK", 2**15)
-    monkeypatch.setattr(long_records, "_SECONDS", -1)
     write("text", tmp_path / "a", TEXTS)
 
-    share = long_records.write_longest("text", [str(tmp_path / "a")], str(tmp_path / "longest"), ",")
+    share = long_records.write_longest("text", [str(tmp_path / "a")], str(tmp_path / "longest"), ",", -1)
 
     assert share == pytest.approx(2**15 / (tmp_path / "a").stat().st_size, rel=0.02)
 

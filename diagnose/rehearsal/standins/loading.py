@@ -20,6 +20,7 @@ WHOLE_BYTES = 64 * 2**20  # Files up to this size are converted whole, so their 
 _SAMPLE_BYTES = 4 * 2**20
 _MAX_FILES = 16
 _HUB_ROWS = 3000
+_SCAN_SHARE = 1 / 6  # Of the timeout, for finding the longest rows.
 _LOADING_ONLY = ("split", "streaming", "keep_in_memory", "verification_mode", "save_infos")
 _BUILDERS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
 
@@ -119,7 +120,7 @@ def _from_files(stage: Stage, original: Any, options: dict[str, Any], builder: A
     share, longest = len(sample) / length, os.path.join(folder, f"longest-{os.path.basename(paths[0])}")
     long_rows = sample.select([])
     with suppress(ValueError, datasets.exceptions.DatasetsError):  # The share then says that only the sample was read.
-        scanned = write_longest(builder.name, paths, longest, delimiter)
+        scanned = write_longest(builder.name, paths, longest, delimiter, stage.request.timeout * _SCAN_SHARE)
         long_rows, share = original(**options | {"data_files": [longest], "features": sample.features}), scanned
     _note_share(stage, share)
     # Each long row occurs once, as it does in the file.

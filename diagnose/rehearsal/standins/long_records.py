@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from diagnose.rehearsal.standins.raw_lengths import table_lengths
 
 _KEPT = 16
-_SECONDS = 6.0
 _BLOCK = 8 * 2**20
 _LONGEST_LINE = 16 * 2**20
 
@@ -55,7 +54,7 @@ def _parts(builder: str, path: str, delimiter: str) -> Iterator[_Part]:
     size = max(os.path.getsize(path), 1)
     if builder == "parquet":
         file = pq.ParquetFile(path, buffer_size=_BLOCK, pre_buffer=False)
-        yield from (_of_rows(batch, len(batch) / file.metadata.num_rows) for batch in file.iter_batches(8192))
+        yield from (_of_rows(batch, len(batch) / file.metadata.num_rows) for batch in file.iter_batches(16384))
     elif builder == "csv":
         parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
         reading = pyarrow.csv.ReadOptions(block_size=_BLOCK, use_threads=False)
@@ -67,9 +66,9 @@ def _parts(builder: str, path: str, delimiter: str) -> Iterator[_Part]:
                 yield _Part(np.diff(lines.ends, prepend=0), lines, len(block) / size)
 
 
-def write_longest(builder: str, paths: Sequence[str], destination: str, delimiter: str) -> float:
+def write_longest(builder: str, paths: Sequence[str], destination: str, delimiter: str, seconds: float) -> float:
     """Write the longest records as a file of the same format. Returns the share of the data that was read."""
-    deadline, total, read = time.monotonic() + _SECONDS, sum(map(os.path.getsize, paths)), 0.0
+    deadline, total, read = time.monotonic() + seconds, sum(map(os.path.getsize, paths)), 0.0
     longest: list[tuple[int, float, Any]] = []
     for path, part in ((each, part) for each in paths for part in _parts(builder, each, delimiter)):
         for place in np.argsort(part.lengths)[-_KEPT:].tolist():

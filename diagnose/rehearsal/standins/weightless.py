@@ -5,10 +5,13 @@ Operations on one are skipped, and meta kernels give the shapes of their results
 real, so the job's control flow does too. Autograd works as usual, which shows which tensors get a gradient.
 """
 
+import copy
 import ctypes
 import mmap
+import os
 import sys
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -21,7 +24,7 @@ from diagnose.rehearsal.standins.layouts import Layout, Operation, describe, map
 aten = torch.ops.aten
 
 _CPU = torch.device("cpu")
-_LARGE_FLOATS, _LARGE_INTEGERS = 2**18, 2**24  # A result of real inputs becomes weightless from this many bytes.
+_LARGE_FLOATS, _LARGE_OTHERS = 2**18, 2**24  # A result of real inputs becomes weightless from this many bytes.
 _SMALL_INPUT = 64  # Results of inputs up to this many elements are made for real, without a look at their size.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 # Operations that choose positions: the place of the indices in the result, and of `dim` in the arguments.
@@ -60,6 +63,9 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
             return False
         storage = tensor.untyped_storage()
         return self._start <= storage.data_ptr() < self._end or storage in self._spoilt
+
+    def copy_for_disk(self, value: Any) -> Any:
+        return copy.deepcopy(value)
 
     def _allocate(self, layout: Layout) -> Any:
         # Distinct addresses keep libraries from taking two tensors for tied ones.
@@ -103,7 +109,7 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
                 layout = self._result(operation, args, kwargs, key)
             except (NotImplementedError, RuntimeError):
                 layout = None
-            if isinstance(layout, Layout) and layout.size >= _threshold(layout):
+            if isinstance(layout, Layout) and _is_worth_skipping(layout):
                 return self._allocate(layout)
         return operation.function(*args, **kwargs)
 
@@ -141,27 +147,43 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
 
 def go_weightless(stage: Stage, mode: Weightless) -> None:
     """For the rest of the process."""
+    saved: dict[str, Any] = {}
 
     def save_nothing(save: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
         return save({}, *args, **kwargs)  # Saving would write out gigabytes of nothing.
 
+    def name_of(file: Any) -> str:
+        return stage.shadow.real(
+            os.path.abspath(str(file if isinstance(file, os.PathLike) else getattr(file, "name", file)))
+        )
+
+    @stage.patches.wrap(torch, "save")
+    def save_a_copy(save: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        with suppress(Exception):  # Then the job reads back an empty dict.
+            saved[name_of(f)] = mode.copy_for_disk(obj) if stage.called_by_user() else {}
+        return save_nothing(save, obj, f, *args, **kwargs)
+
+    @stage.patches.wrap(torch, "load")
+    def load_the_copy(load: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        return mode.copy_for_disk(saved[name_of(f)]) if name_of(f) in saved else load(f, *args, **kwargs)
+
     stage.evidence.model_shape = "weightless"
     mode.__enter__()
-    stage.patches.wrap(torch, "save")(save_nothing)
     stage.patches.when_imported("safetensors.torch", lambda each: stage.patches.wrap(each, "save_file")(save_nothing))
 
 
-def _threshold(layout: Layout) -> int:
-    """Floats of one or two narrow dimensions are often data, such as labels, weights of classes or scores."""
-    is_tensor_of_model = len(layout.shape) > 2 or (len(layout.shape) == 2 and layout.shape[1] > 8)
-    return _LARGE_FLOATS if layout.dtype.is_floating_point and is_tensor_of_model else _LARGE_INTEGERS
+def _is_worth_skipping(layout: Layout) -> bool:
+    """What may be data stays real: row numbers, token ids, masks, labels and scores."""
+    if layout.dtype.is_floating_point and len(layout.shape) > 1 and (len(layout.shape) > 2 or layout.shape[1] > 8):
+        return layout.size >= _LARGE_FLOATS
+    return layout.size >= _LARGE_OTHERS and (layout.dtype.is_floating_point or len(layout.shape) > 2)
 
 
 def _with_real_indices(name: str, args: Any, kwargs: Any, result: Any) -> Any:
     """Evenly spread choices keep expert routing and decoding going."""
     place, dim_at = _CHOOSERS[name]
     outputs = list(result) if isinstance(result, tuple) else [result]
-    if outputs[place].nbytes < _LARGE_INTEGERS:
+    if outputs[place].nbytes < _LARGE_OTHERS:
         dim = args[dim_at] if dim_at and len(args) > dim_at else kwargs.get("dim", -1)
         choices = args[0].numel() if dim is None or not args[0].dim() else args[0].shape[dim]
         indices = torch.arange(_FIRST_CHOICE, _FIRST_CHOICE + outputs[place].numel()) % max(choices, 1)

@@ -96,6 +96,13 @@ def install(stage: Stage) -> None:
         wrap(owner, "cuda")(lambda _, self, *__, **___: self.to("cuda"))
         wrap(owner, "cpu")(lambda _, self, *__, **___: self.to("cpu"))
 
+    @wrap(torch.Tensor, "__deepcopy__")
+    def copy_beside(original: Any, self: Any, memo: dict[int, Any]) -> Any:
+        """The original copies the storage, past the tracer."""
+        if id(self) not in memo and self.is_leaf and tracer.holds(self):
+            memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
+        return original(self, memo)
+
     @wrap(torch, "set_default_device")
     def set_default_device(original: Any, device: Any) -> None:
         tracer.on_device = names_accelerator(device) or None

@@ -97,6 +97,7 @@ class Sections:
             self._begin_pass(module, inputs)
         elif first is not None:
             self.tracer.trace.host_passes += 1
+            self.tracer.assume(f"{type(module).__name__} runs on the CPU")
         self._stage.activity.forward_passes += first is not None
         self._depth += 1
         try:

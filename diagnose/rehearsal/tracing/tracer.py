@@ -63,6 +63,13 @@ class Tracer(Weightless):
         finally:
             self.on_device = before
 
+    def copy_for_disk(self, value: Any) -> Any:
+        before, self.on_device = self.on_device, False
+        try:
+            return super().copy_for_disk(value)
+        finally:
+            self.on_device = before
+
     def blank(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """A weightless tensor, however small."""
         with torch._C._DisableTorchDispatch():

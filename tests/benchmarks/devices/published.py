@@ -20,6 +20,8 @@ def spec_of(row):
         return spec | {name: row.get(name) for name in ("hidden", "vocab", "dtype")}
     spec |= {"task": _TASKS[row["task"]], "loading": {"attn_implementation": row["attention"]}}
     if row["name"].startswith("xmem"):  # A plain loop of four steps, on padded lines.
+        if row["model_config"]["model_type"] == "t5":  # In the days of torch 2.6, T5 had no other attention.
+            spec["loading"] = {"attn_implementation": "eager"}
         return spec | {"loop": row["optimizer"].rpartition(".")[2], "steps": 4, "lengths": "padded", "target": 128}
     arguments = {
         "optim": _OPTIMIZERS.get(row["optimizer"], row["optimizer"]),

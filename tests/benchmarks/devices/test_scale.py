@@ -29,7 +29,8 @@ from transformers import Trainer, TrainingArguments
 tokenizer = AutoTokenizer.from_pretrained("model")
 model = AutoModelForCausalLM.from_pretrained("model", dtype="bfloat16")
 data = load_dataset("text", data_files="corpus.txt", split="train")
-data = data.map(lambda rows: tokenizer(rows["text"], max_length=512, truncation=True, padding="max_length"), batched=True)
+options = {"max_length": 512, "truncation": True, "padding": "max_length"}
+data = data.map(lambda rows: tokenizer(rows["text"], **options), batched=True)
 args = TrainingArguments(
     "out", per_device_train_batch_size=1, gradient_accumulation_steps=16, gradient_checkpointing=True, bf16=True
 )
