@@ -60,6 +60,7 @@ class Rule:
     effect: Callable[[Case], Effect]
     needs_full_shape: bool = False  # A twin could have caused it.
     hides: tuple[str, ...] = ()  # Prefixes of the codes that cannot show while this fault is there.
+    ranked: bool = False  # Its candidates come cheapest first, so the first verified one stands whatever it uncovers.
 
     @property
     def summary(self) -> str:

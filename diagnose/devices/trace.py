@@ -97,7 +97,7 @@ class Section:
     checkpointing: bool = False
     checkpointing_method: str | None = None  # The model's method that would switch it on.
     blocks: int = 1  # The depth of the model's deepest stack of layers.
-    mixes_rows: bool = False  # It has batch normalisation, so accumulation is not the same as a larger batch.
+    mixes_rows: bool = False  # Its rows affect each other, so accumulation is not the same as a larger batch.
     generation: Generation | None = None
     kept: Kept | None = None
     complete: bool = True  # The trace did not stop inside it.

@@ -96,7 +96,9 @@ class Repair:
             self._progress(f"verifying a fix for {found.rule.code}")
             result = self._assessor.assess(self.patch.plus(edits).job())
             outcomes.append((candidate, edits, judge(found, before, result), result))
-            if outcomes[-1][2].status == "verified" and result.faults.keys() <= before.faults.keys():
+            if outcomes[-1][2].status == "verified" and (
+                found.rule.ranked or result.faults.keys() <= before.faults.keys()
+            ):
                 break
         if not outcomes:
             return

@@ -59,6 +59,8 @@ def _coverage(case: Case) -> Coverage:
         return Coverage("inconclusive", f"the figures leave out {listed(trace.untraced)}")
     if trace.unmodelled and not fits:
         return Coverage("inconclusive", f"the job fits only if this saves enough: {listed(trace.unmodelled)}")
+    if any(load.forecast.overflows(load.peak) and not load.cause for load in loads(case)):
+        return Coverage("passed", details=["fits once `auto_find_batch_size` has lowered the batch"])
     starts = trace.target.kind != "mps" or not invalid_watermark(trace)
     return Coverage("passed", details=[f"fits on {trace.target.name}"] if fits and starts else [])
 

@@ -15,7 +15,8 @@ TrainingArguments(per_device_train_batch_size=24, gradient_accumulation_steps=4)
 
 ## Fix safety
 Safe where the effective batch stays the same: a smaller batch with more accumulation, or checkpointing. Unsafe: a
-smaller batch in a loop of your own or with batch normalisation, truncation, lower precision and LoRA.
+smaller batch in a loop of your own or where rows affect each other, as in batch normalisation or a contrastive loss;
+truncation; lower precision; and LoRA.
 """
 
 from collections.abc import Iterator
@@ -44,4 +45,4 @@ def check(case: Case) -> Iterator[Problem]:
         )
 
 
-RULE = Rule("device-batch-too-large", __doc__, check, everything_fits, hides=("device-",))
+RULE = Rule("device-batch-too-large", __doc__, check, everything_fits, hides=("device-",), ranked=True)

@@ -57,4 +57,4 @@ def check(case: Case) -> Iterator[Problem]:
         )
 
 
-RULE = Rule("device-evaluation-batch", __doc__, check, everything_fits, hides=("device-",))
+RULE = Rule("device-evaluation-batch", __doc__, check, everything_fits, hides=("device-",), ranked=True)

@@ -26,7 +26,7 @@ from diagnose.sizes import format_size
 
 from .job_code import JobCode
 from .loads import everything_fits, overloaded
-from .search import Search, share_cut
+from .search import Search, describe_cut
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -35,8 +35,7 @@ def check(case: Case) -> Iterator[Problem]:
         search, untruncated, length = Search(load, code), code.untruncated(), load.longest_that_fits()
         if data and data.worst.row is not None:
             figures["longest_row"] = data.worst.row
-        if (share := share_cut(load, length)) is not None:
-            figures["or_truncate_to"] = f"{length:,} tokens, which cuts {share:.2%} of the rows"
+        figures["or_truncate_to"] = describe_cut(load, length)
         yield Problem(
             f"{'Nothing truncates the rows. ' if untruncated else ''}The worst batch, {load.shape}, "
             f"needs {format_size(load.peak.allocated)}, {load.against_limit()}. A typical batch needs about "
@@ -51,4 +50,4 @@ def check(case: Case) -> Iterator[Problem]:
         )
 
 
-RULE = Rule("device-long-rows", __doc__, check, everything_fits, hides=("device-",))
+RULE = Rule("device-long-rows", __doc__, check, everything_fits, hides=("device-",), ranked=True)

@@ -45,4 +45,4 @@ def check(case: Case) -> Iterator[Problem]:
     )
 
 
-RULE = Rule("device-model-too-big", __doc__, check, everything_fits, hides=("device-",))
+RULE = Rule("device-model-too-big", __doc__, check, everything_fits, hides=("device-",), ranked=True)

@@ -23,13 +23,14 @@ class _Plan:
     safe: bool
 
 
-def share_cut(load: Load, length: int) -> float | None:
-    """Of the rows. Inputs and targets are counted apart, so it is the larger of their shares."""
+def describe_cut(load: Load, length: int) -> str:
+    """Inputs and targets are counted apart, so the share of rows is the larger of theirs."""
     data = load.section.data
     counts = [each for each in (data.lengths, data.target_lengths) if each] if data else []
-    return max(
-        (sum(n for size, n in each.items() if size > length) / sum(each.values()) for each in counts), default=None
-    )
+    if not counts:
+        return f"{length:,} tokens"
+    share = max(sum(rows for size, rows in each.items() if size > length) / sum(each.values()) for each in counts)
+    return f"{length:,} tokens, which cuts {f'{share:.2%}' if share >= 0.0001 else 'under 0.01%'} of the rows"
 
 
 class Search:
@@ -115,8 +116,6 @@ class Search:
             steps.append((summary, code.set_rows(rows)))
         if plan.shape[1:] != load.shape[1:]:
             length = max(plan.shape[1:])
-            share = share_cut(load, length)
-            cut = "" if share is None else f", which cuts {share:.2%} of the rows"
-            steps.insert(0, (f"truncate to {length:,} tokens{cut}", code.truncate(length)))
+            steps.insert(0, (f"truncate to {describe_cut(load, length)}", code.truncate(length)))
         text = "; ".join(summary for summary, _ in steps)
         return Candidate(f"{text[0].upper()}{text[1:]}.", together(*(edits for _, edits in steps)), plan.safe)

@@ -4,6 +4,7 @@ import pytest
 
 from diagnose.devices.choice import choose_target
 from diagnose.devices.forecast import Forecast
+from diagnose.rehearsal.client import Rehearser
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.sizes import MIB
 from support.device_jobs import GPU, LONG_ROW, OWN_LOOP, TRAINER
@@ -169,3 +170,28 @@ def test_millions_of_rows_are_still_shuffled(trace):
     script = changed(UNTRUNCATED, "collator = ", "data = data.select([n % 200 for n in range(2_200_000)])\ncollator = ")
 
     assert trace(script).highest.section.data.distinct_shapes > 20
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        (with_arguments(changed(TRAINER, "size=4", "size=32"), "auto_find_batch_size=True"), "passed"),
+        (with_arguments(changed(TRAINER, "size=4", "size=32"), "use_liger_kernel=True"), "inconclusive"),
+        (
+            changed(OWN_LOOP.partition("optimizer =")[0], '"wordy").to("cuda")', '"giant", device_map="auto")'),
+            "inconclusive",
+        ),
+    ],
+    ids=["auto_find_batch_size", "liger", "offloaded inference"],
+)
+def test_a_job_that_may_save_itself_gets_no_error(script, status, check, make_job):
+    result = check(make_job(script), GPU)
+
+    assert (result.findings, result.probes[-1].status) == ([], status)
+
+
+def test_a_trace_works_without_fork_or_landlock(make_job):
+    with Rehearser(fork=False, kernel_guard=False) as portable:
+        reply = portable.rehearse_together(make_job(OWN_LOOP), [Fidelity.TRACE], target=choose_target(*GPU, None))[0]
+
+    assert Forecast(reply.trace).highest.categories["weights"] == pytest.approx(4 * PARAMETERS, rel=0.01)

@@ -121,6 +121,7 @@ class Steps:
 
     def add_loss(self, name: str, logits: Any, target: Any, ignore_index: int = IGNORE_INDEX) -> None:
         """For a library loss that goes past `torch.nn.functional`."""
+        self.stage.activity.largest_logits = max(self.stage.activity.largest_logits, logits.numel())
         if self._current and self._current.with_gradients:
             loss = describe_loss(name, "classes", logits, target, ignore_index)
             loss.inside_library, loss.site = True, self.stage.site()

@@ -9,6 +9,7 @@ from typing import Any
 
 import huggingface_hub
 import torch
+import transformers
 from transformers import GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from diagnose.rehearsal.protocol import Fidelity
@@ -17,6 +18,7 @@ from diagnose.rehearsal.standins import origins, twin
 from diagnose.rehearsal.standins.weightless import Weightless, go_weightless
 
 _MAX_RANDOM_PARAMETERS = 200_000_000  # Beyond this, a full-shape model is weightless.
+_DTYPE_IS_AUTO = int(transformers.__version__.partition(".")[0]) >= 5  # Earlier versions load float32 by default.
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _LOADING_OPTIONS = (
@@ -97,11 +99,15 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     kwargs.pop("name_or_path", None)
     loading["quantization_config"] = vars(config).pop("quantization_config", None) or loading.get("quantization_config")
     config.name_or_path = name
-    attention = loading.get("attn_implementation") or config._attn_implementation
+    attention = loading.get("attn_implementation") or getattr(config, "_attn_implementation_internal", None)
     loading["attn_implementation"] = attention
     config._attn_implementation = "eager" if attention == "eager" else None  # Any other may need a GPU.
-    dtype = _rehearsed_dtype(stage, config.dtype if dtype in (None, "auto") else dtype)
-    model = cls(config, *args, **kwargs).to(dtype) if args else cls._from_config(config, dtype=dtype, **kwargs)
+    dtype_name = "dtype" if hasattr(config, "dtype") else "torch_dtype"
+    is_auto = dtype == "auto" or (dtype is None and _DTYPE_IS_AUTO)
+    dtype = _rehearsed_dtype(stage, getattr(config, dtype_name) if is_auto else dtype)
+    model = (
+        cls(config, *args, **kwargs).to(dtype) if args else cls._from_config(config, **{dtype_name: dtype}, **kwargs)
+    )
     stage.evidence.model_shape = stage.evidence.model_shape or "full"
     _mark_origins(model, _checkpoint_shapes(name, hub), resizable)
     if model.can_generate():

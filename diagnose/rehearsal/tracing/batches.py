@@ -69,10 +69,11 @@ class Batches:
     def _from_stream(self, original: Any, iterator: Any, survey: Survey) -> Iterator[Any]:
         most, ended = min(self._horizon or _STREAM_BATCHES, _STREAM_BATCHES), False
         worst, batches = None, []
+        rows = getattr(iterator._index_sampler, "batch_size", None) if iterator._auto_collation else None
         try:
             for number in within_time(range(1, most + 1), _STREAM_SECONDS):
                 batch = original(iterator)
-                batches.append(Batch(number, shape_of(batch)))
+                batches.append(Batch(number, shape_of(batch, rows)))
                 if worst is None or cost_of(batches[-1].shape) > cost_of(survey.worst.shape):
                     worst, survey.worst = batch, batches[-1]
         except StopIteration:

@@ -126,6 +126,12 @@ def install(stage: Stage) -> None:
     kind = stage.shared(Tracer).target.kind
     if kind != "cpu":
         stage.shared(Kernels)
-    if kind == "cuda":  # There, optimizers update all tensors at once unless told otherwise.
-        foreach = torch.utils._foreach_utils
-        stage.patches.wrap(foreach, "_get_foreach_kernels_supported_devices")(lambda original: [*original(), "cpu"])
+    if kind == "cuda":
+        wrap = stage.patches.wrap
+        # There, optimizers update all tensors at once unless told otherwise.
+        wrap(torch.utils._foreach_utils, "_get_foreach_kernels_supported_devices")(lambda usual: [*usual(), "cpu"])
+        # And TRL folds each tile of logits in place with Triton, where its fallback makes copies.
+        stage.patches.when_imported(
+            "trl.kernels.chunked_logprob",
+            lambda module: wrap(module, "_forward_tile", "_backward_tile")(lambda *_, **__: None),
+        )

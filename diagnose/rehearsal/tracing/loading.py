@@ -1,5 +1,6 @@
 """Gives a model what `from_pretrained` would on the target, and notes how the job tokenizes."""
 
+import math
 import re
 from typing import Any
 from unittest import mock
@@ -22,6 +23,7 @@ _PEFT_TASKS = {
     "ForQuestionAnswering": "QUESTION_ANS",
 }
 _RECURRENT = re.compile(r"Mamba.*Mixer|DeltaNet|DeltaAttention")
+_MAY_OFFLOAD = {"auto", "balanced", "balanced_low_0", "sequential"}
 _NO_LIMIT = 10**9  # A tokenizer without a `model_max_length` has a huge one.
 
 
@@ -66,6 +68,14 @@ class Loading:
                 self._tracer.cannot_model("a model that is spread over several devices or offloaded")
             with self._sections.lasting("loading"), self._tracer.ledger.making("weights"), self._tracer.placing(True):
                 described.quantized = self._place(model, quantization)
+            weights = sum(each.untyped_storage().nbytes() for each in model.parameters())
+            if places & _MAY_OFFLOAD and weights > 0.9 * (self._tracer.target.memory or math.inf):
+                self._stage.on_finish.append(self._note_offloading)
+
+    def _note_offloading(self) -> None:
+        """Weights that do not fit go to RAM. That serves for inference, but not for training."""
+        if all(section.kind != "training" for section in self._tracer.trace.sections):
+            self._tracer.cannot_model("the offloading of `device_map`")
 
     def _choose_attention(self, model: Any, name: Any) -> None:
         if isinstance(name, str) and ("flash" in name or "flex" in name):

@@ -202,6 +202,8 @@ class Sections:
             category = columns.category[number]
             growth = grows(operation, tuple(shape), batch) if category in ("activations", "cache") else CONSTANT
             columns.growth.append(growth)
+            if operation == "mm" and batch.rows > 2 and shape == (batch.rows, batch.rows):  # As in a contrastive loss.
+                trace.sections[columns.section[number]].mixes_rows = True
             if category == "activations" and growth == CONSTANT and tuple(shape) in self._weight_shapes:
                 columns.category[number] = "gradients" if columns.module[number] == "backward pass" else "weight_copies"
             elif category == "activations" and len(shape) > 1 and shape[-1] == vocabulary:

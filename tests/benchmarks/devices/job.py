@@ -57,7 +57,7 @@ def load_model():
     if "quantization" in spec:
         loading["quantization_config"] = transformers.BitsAndBytesConfig(**spec["quantization"])
     auto = getattr(transformers, f"AutoModelFor{spec['task']}")
-    model = auto.from_pretrained(spec["folder"], dtype=getattr(torch, spec["dtype"]), **loading)
+    model = auto.from_pretrained(spec["folder"], torch_dtype=getattr(torch, spec["dtype"]), **loading)
     if "lora" in spec:
         import peft
 

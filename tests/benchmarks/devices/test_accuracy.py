@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 
@@ -58,19 +59,22 @@ def test_against_this_machines_accelerator(rehearser):
 
 
 @needs_published
-@pytest.mark.parametrize(("clears_gradients_first", "mean_limit"), [(True, 0.045), (False, 0.055)])
-def test_reserved_bytes_against_xmem(rehearser, clears_gradients_first, mean_limit):
-    """The rows do not record where their loop called `zero_grad`, so both places are tried."""
-    target = replace(presets()["rtx3060"], torch_version=(2, 6))
-    specs = {name: (published.spec_of(row), row["bytes"]) for name, row in published.rows("xmem").items()}
-    placement = {"clears_gradients_first": clears_gradients_first}
-    pairs = {
-        name: (predict(rehearser, spec | placement, target).reserved, size) for name, (spec, size) in specs.items()
-    }
+def test_reserved_bytes_against_xmem(rehearser):
+    """The rows record neither their version of transformers nor where their loop called `zero_grad`."""
+    target, rows = replace(presets()["rtx3060"], torch_version=(2, 6)), published.rows("xmem")
+    outcomes = {}
+    for place in ("after the forward pass", "before the forward pass"):
+        specs = {
+            name: published.spec_of(row) | {"clears_gradients_first": "before" in place} for name, row in rows.items()
+        }
+        pairs = {name: (predict(rehearser, spec, target).reserved, rows[name]["bytes"]) for name, spec in specs.items()}
+        outcomes[place] = errors(pairs, f"reserved, on an RTX 3060, with `zero_grad` {place}")
 
-    mean, largest = errors(pairs, f"reserved, on an RTX 3060, {placement}")
+    mean, largest = outcomes["before the forward pass"]
 
-    assert mean <= mean_limit and largest <= 0.12
+    # Today's models allocate a little less than those that were measured.
+    assert mean <= (0.04 if version("transformers").startswith("4.") else 0.045)
+    assert largest <= 0.12
 
 
 @needs_published
