@@ -119,6 +119,17 @@ def _kill(process: psutil.Process) -> None:
             member.kill()
     with suppress(psutil.Error):
         process.wait(_GRACE_SECONDS)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _has_running_member(process.pid) and time.monotonic() < deadline:  # A kill takes a moment.
+        time.sleep(0.01)
+
+
+def _has_running_member(group: int) -> bool:
+    for each in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(each.pid) == group and each.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def _resident(process: psutil.Process) -> int:

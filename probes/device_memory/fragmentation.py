@@ -27,8 +27,8 @@ from .search import Search
 def _expandable_segments(code: JobCode) -> list[Edit]:
     """The setting goes after the leading imports, well before the first tensor."""
     body, editor = code.program.job.entry.tree.body, code.editor
-    starts = (each for each in body if not isinstance(each, ast.Import | ast.ImportFrom | ast.Expr))
-    first = next(starts, None)
+    statements = body[1:] if ast.get_docstring(code.program.job.entry.tree) else body
+    first = next((each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom)), None)
     if first is None or any(setting.name.endswith("ALLOC_CONF") for setting in code.trace.settings):
         return []
     environ, imports = editor.imported("os", "environ", first)

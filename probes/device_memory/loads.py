@@ -142,6 +142,8 @@ class Load:
             excused = () if whole else _GATHERED
             fits = all(load.cause in excused if load.cause else not load.peak.refused for load in same)
             figures = {"peak_bytes": max(load.peak.allocated for load in same)} if same else {}
+            if same and self.cause is None:  # Only the allocator's blocks did not fit.
+                figures["reserved_bytes"] = same[0].forecast.reserved
             return Effect(bool(same) and fits and all(load.section.complete for load in same), figures)
 
         return effect

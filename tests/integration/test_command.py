@@ -25,7 +25,7 @@ def test_several_inputs_give_one_json_line_each(tmp_path):
 
     good, bad = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr) == (1, "")
-    assert [probe["status"] for probe in good["probes"]] == ["passed"] * 3
+    assert [probe["status"] for probe in good["probes"]] == ["passed"] * 3 + ["not_applicable"]
     assert (bad["schema"], bad["input"], bad["memory"]) == (1, "bad.py", {"device": None, "host": None, "ipu": None})
     assert {"code", "probe", "severity", "message", "file", "line", "cell", "evidence"} <= bad["findings"][0].keys()
     assert {"summary", "safe", "diff", "applied", "status", "before", "after"} <= bad["findings"][0]["fix"].keys()

@@ -80,7 +80,16 @@ _PADDED = changed(VARIED, "mlm=False", "mlm=False, pad_to_multiple_of=32")
 _MARKS = 'os.environ["PYTORCH_MPS_HIGH_WATERMARK_RATIO"] = "1.8"\n'
 _MARKED = changed(TRAINER, "tokenizer = Auto", _MARKS + "tokenizer = Auto")
 _EXPANDABLE = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"\n'
-_TIGHT = changed(VARIED, "tokenizer = Auto", _EXPANDABLE + "tokenizer = Auto", "size=1", "size=8")
+# The weights pin a large segment, beside which a still larger tensor finds no room.
+_PINNED = changed(
+    OWN_LOOP,
+    "import torch\n",
+    "import os\nimport torch\n",
+    "assert torch.cuda.is_available()\n",
+    _EXPANDABLE + 'torch.empty(800, 2**18, device="cuda")\n',
+    "    optimizer.step()\n",
+    '    optimizer.step()\n    torch.empty(900, 2**18, device="cuda")\n',
+)
 
 DEVICE_FAULTS = [
     Fault(
@@ -99,7 +108,7 @@ DEVICE_FAULTS = [
     Fault("device-gathered-predictions", EVALUATED, (".select(range(8))", ""), "compute_metrics=", device=GPU),
     Fault("device-evaluation-keeps-graph", OWN_LOOP, ("    with torch.no_grad():\n    ", ""), "total +=", device=GPU),
     Fault("device-kept-tensors", OWN_LOOP, (".detach().cpu()", ".detach()"), "seen.append", device=GPU),
-    Fault("device-fragmentation", _TIGHT, (_EXPANDABLE, ""), "size=8", device=("cuda", "2.4GiB")),
+    Fault("device-fragmentation", _PINNED, (_EXPANDABLE, ""), "batch_size=4", device=GPU),
     Fault("device-shape-churn", _PADDED, (", pad_to_multiple_of=32", ""), "collator =", device=("mps", "2GiB")),
     Fault("device-watermark-invalid", _MARKED, ('"1.8"', '"2.5"'), "WATERMARK", device=MAC),
     Fault(

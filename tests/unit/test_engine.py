@@ -9,7 +9,7 @@ from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
 from diagnose.errors import ExitCode
 from diagnose.evidence import Built, Evidence, Loss, Model, Run, Site, Stop, Targets, Weight
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.protocol import Fidelity, Reply
 
 SCRIPT = "model = Classifier(num_labels=2)\n"
 
@@ -41,7 +41,7 @@ def crashed(message="boom", error_type="RuntimeError", phase="forward", **change
 def codes(probes, make_job):
     def assess(twin, full=None):
         by_fidelity = {Fidelity.TWIN: twin, Fidelity.FULL: full}
-        assessment = Assessor(probes, lambda _, fidelity: by_fidelity[fidelity]).assess(make_job(SCRIPT))
+        assessment = Assessor(probes, lambda _, fidelity, __: (by_fidelity[fidelity], None)).assess(make_job(SCRIPT))
         return [code for code, _ in assessment.faults], assessment.evidence
 
     return assess
@@ -89,8 +89,8 @@ class Scripted:
     def __init__(self, original, patched):
         self.answers = original, patched
 
-    def rehearse(self, job, *_):
-        return copy.deepcopy(self.answers[job.entry.text != SCRIPT])
+    def rehearse_together(self, job, *_):
+        return [Reply(copy.deepcopy(self.answers[job.entry.text != SCRIPT]))]
 
 
 @pytest.mark.parametrize(
@@ -123,5 +123,5 @@ def test_what_the_user_left_out_is_skipped_and_no_cause_for_doubt(probes, make_j
 
     result = Checker(probes, rehearser, Options(Selection(select=["setup"]))).check(make_job(SCRIPT))
 
-    assert [probe.status for probe in result.probes] == ["passed", "skipped", "skipped"]
+    assert [probe.status for probe in result.probes] == ["passed", "skipped", "skipped", "skipped"]
     assert result.exit_code is ExitCode.CLEAN

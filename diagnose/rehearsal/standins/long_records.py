@@ -56,9 +56,13 @@ def _parts(builder: str, path: str, delimiter: str) -> Iterator[_Part]:
         file = pq.ParquetFile(path, buffer_size=_BLOCK, pre_buffer=False)
         yield from (_of_rows(batch, len(batch) / file.metadata.num_rows) for batch in file.iter_batches(16384))
     elif builder == "csv":
-        parsing = pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=lambda _: "skip"
+        )
         reading = pyarrow.csv.ReadOptions(block_size=_BLOCK, use_threads=False)
-        yield from (_of_rows(batch, _BLOCK / size) for batch in pyarrow.csv.open_csv(path, reading, parsing))
+        names = pyarrow.csv.open_csv(path, reading, parsing).schema.names
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))  # Types may change later.
+        yield from (_of_rows(batch, _BLOCK / size) for batch in pyarrow.csv.open_csv(path, reading, parsing, as_text))
     else:
         with open(path, "rb") as stream:
             while block := stream.read(_BLOCK) + stream.readline(_LONGEST_LINE):
