@@ -39,7 +39,7 @@ def check(case: Case) -> Iterator[Problem]:
         model.built.site if model else load.section.site,
         advice=search.advice("Otherwise train adapters on half-precision or 4-bit weights, or take a smaller model."),
         severity=load.severity,
-        evidence=load.figures() | {"without_changes_needs_bytes": search.least_need()},
+        evidence=load.figures() | {"least_with_safe_changes_bytes": search.least_need()},
         candidates=search.candidates(),
         effect=load.effect(),
     )

@@ -13,6 +13,8 @@ from .loads import ROOM_TO_AIM_FOR, Load
 from .savings import Saving, changes_to_training, checkpointing
 
 _CAUTIOUS_SHARE = 0.7  # For a second try, in case an estimate was too low.
+_TIGHT_SHARE = 0.98  # Where nothing fits with room to spare.
+_ENOUGH_PLANS = 4
 _LENGTHS = [base << power for power in range(15, -1, -1) for base in (96, 64)]
 
 
@@ -50,12 +52,12 @@ class Search:
     def candidates(self) -> list[Candidate]:
         plans: list[_Plan] = []
         for savings in self._sets_of_savings():
-            for share in (ROOM_TO_AIM_FOR, _CAUTIOUS_SHARE):
-                if (plan := self._cheapest(savings, share)) and plan not in plans:
-                    plans.append(plan)
-            if not savings and not plans:
-                plans += self._truncations()
-            if len(plans) >= 4:
+            first = self._cheapest(savings, ROOM_TO_AIM_FOR) or self._cheapest(savings, _TIGHT_SHARE)
+            second = self._cheapest(savings, _CAUTIOUS_SHARE)
+            plans += filter(None, [first, second if second != first else None])
+            if not plans:
+                plans += self._truncations(savings)
+            if len(plans) >= _ENOUGH_PLANS:
                 break
         return [self._candidate(plan) for plan in plans]
 
@@ -77,9 +79,9 @@ class Search:
                 return _Plan(shape, used, safe=not savings and keeps_batch)
         return None
 
-    def _truncations(self) -> list[_Plan]:
+    def _truncations(self, savings: list[Saving]) -> list[_Plan]:
         """As little is cut as the smallest batch allows. Cutting most rows is no fix."""
-        load, savings = self._load, self._recomputing[-1]
+        load, savings = self._load, [*savings, *self._recomputing[-1]]
         shapes = (
             load.cut_to(length)._replace(rows=self._rows[-1]) for length in _LENGTHS if length < max(load.shape[1:])
         )
@@ -104,7 +106,7 @@ class Search:
             more = ", and raise the gradient accumulation to match" if self._trains else ""
             return f"Use batches of at most {rows} row{'s' * (rows > 1)}{more}. {otherwise}"
         need = self.least_need() / ROOM_TO_AIM_FOR + load.forecast.trace.target.context
-        return f"Run as it is, the job needs a device of about {format_size(need)} (extrapolated). {otherwise}"
+        return f"To learn the same, the job needs a device of about {format_size(need)} (extrapolated). {otherwise}"
 
     def _candidate(self, plan: _Plan) -> Candidate:
         load, code = self._load, self._code
