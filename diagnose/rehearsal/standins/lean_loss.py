@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 _LARGE = 20_000_000
@@ -13,8 +14,10 @@ class _SummedLoss(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, logits: Any, target: Any, supervised: Any) -> Any:
-        total, gradient = logits.new_zeros(()), torch.zeros_like(logits)
-        for rows in supervised.nonzero().flatten().split(_CHUNK_ROWS):
+        # Unlike torch's zeros, numpy's take no memory until they are written to.
+        total, gradient = logits.new_zeros(()), torch.from_numpy(np.zeros(logits.shape, np.float32))
+        context.chunks = supervised.nonzero().flatten().split(_CHUNK_ROWS)
+        for rows in context.chunks:
             scores, right = logits[rows].log_softmax(-1), (torch.arange(len(rows)), target[rows])
             total -= scores[right].sum()
             scores.exp_()[right] -= 1
@@ -25,7 +28,10 @@ class _SummedLoss(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, factor: Any) -> Any:
         # In place, past autograd's version check. A second backward pass gets the right tensors, if not their values.
-        return context.saved_tensors[0].data.mul_(factor), None, None
+        gradient = context.saved_tensors[0].data
+        for rows in context.chunks:
+            gradient[rows] *= factor
+        return gradient, None, None
 
 
 def cross_entropy(original: Any, logits: Any, target: Any, *args: Any, **options: Any) -> Any:
@@ -33,6 +39,7 @@ def cross_entropy(original: Any, logits: Any, target: Any, *args: Any, **options
     is_plain = not args and not any(options.get(name) is not None for name in ("weight", "size_average", "reduce"))
     is_plain = is_plain and not options.get("label_smoothing") and options.get("reduction", "mean") != "none"
     is_large = isinstance(logits, torch.Tensor) and logits.dim() == 2 and logits.numel() > _LARGE
+    is_large = is_large and logits.dtype == torch.float32
     if (
         is_plain
         and is_large

@@ -1,6 +1,6 @@
 """Runs reference jobs for real on this machine's accelerator or CPU, and prints what its allocator reports.
 
-usage: python measure.py [--parallel N] [--history FOLDER] [NAME ...] > measured.json
+usage: python measure.py [--parallel N] [NAME ...] > measured.json
 """
 
 import argparse
@@ -44,15 +44,10 @@ def _run(path):
     runpy.run_path(str(HERE / "job.py"), run_name="__main__")
 
 
-def _on_cuda(path, history):
+def _on_cuda(path):
     import torch
 
-    if history:
-        torch.cuda.memory._record_memory_history(context=None)
     _run(path)
-    if history:
-        events = torch.cuda.memory._snapshot()["device_traces"][0]
-        Path(history).write_text(json.dumps([(each["action"], each.get("addr"), each["size"]) for each in events]))
     return {
         "device": torch.cuda.get_device_name(),
         "allocated": torch.cuda.max_memory_allocated(),
@@ -103,12 +98,12 @@ def _on_cpu(path):
     return {"device": "cpu", "allocated": max(itertools.accumulate(changes))}
 
 
-def run_job(path, history=None):
+def run_job(path):
     import torch
     import transformers
 
     if torch.cuda.is_available():
-        figures = _on_cuda(path, history)
+        figures = _on_cuda(path)
     else:
         figures = _on_mps(path) if torch.backends.mps.is_available() else _on_cpu(path)
     print(json.dumps(figures | {"torch": torch.__version__, "transformers": transformers.__version__}))
@@ -121,10 +116,9 @@ def _in_new_process(function, *arguments, environment=None):
     return subprocess.run(command, cwd=folder, env=os.environ | (environment or {}), capture_output=True, text=True)
 
 
-def measure(specs, parallel=1, history=None):
+def measure(specs, parallel=1):
     def run(name):
-        record = [Path(history).resolve() / f"{name}.json"] if history else []
-        done = _in_new_process("run_job", paths[name], *record, environment=specs[name].get("environment"))
+        done = _in_new_process("run_job", paths[name], environment=specs[name].get("environment"))
         return {"error": done.stderr[-600:]} if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(parallel) as pool:
@@ -135,12 +129,11 @@ def measure(specs, parallel=1, history=None):
 
 
 if __name__ == "__main__":
-    from specs import HELD_OUT, STUDIED
+    from specs import ACCELERATED
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--parallel", type=int, default=1, help="each process has an allocator of its own")
-    parser.add_argument("--history", help="a folder for each job's allocation history (CUDA only)")
     options = parser.parse_args()
-    chosen = {name: spec for name, spec in (STUDIED | HELD_OUT).items() if name in (options.names or [name])}
-    print(json.dumps(measure(chosen, options.parallel, options.history), indent=1))
+    chosen = {name: spec for name, spec in ACCELERATED.items() if name in (options.names or [name])}
+    print(json.dumps(measure(chosen, options.parallel), indent=1))

@@ -1,4 +1,4 @@
-"""The reference jobs for accelerators, as settings of job.py."""
+"""The reference jobs, as settings of job.py."""
 
 
 def llama(width, layers, heads, groups, inner, kind="llama", vocabulary=128256, **more):
@@ -34,8 +34,7 @@ def job(config, batch, length, *extras, **arguments):
     return spec | {name: value for extra in extras for name, value in extra.items()}
 
 
-# The allocation histories of these were read while the tracer was written.
-STUDIED = {
+ACCELERATED = {
     "distilgpt2": job(DISTILGPT2, 24, 128, gradient_accumulation_steps=2),
     "gpt2-bf16": job(GPT2, 8, 512, bf16=True, gradient_accumulation_steps=2),
     "gpt2-fp16-eager": job(GPT2, 4, 512, {"loading": {"attn_implementation": "eager"}}, fp16=True),
@@ -57,9 +56,6 @@ STUDIED = {
     "distilgpt2-loop": job(DISTILGPT2, 10, 128, {"loop": "AdamW", "steps": 4}),
     "distilgpt2-logits": job(DISTILGPT2, 4, 128, {"evaluate": 128}),
     "qwen-generate": job(QWEN, 32, 64, HALF, {"generate": {"tokens": 200}}),
-}
-# These were measured at the same time, and compared only once the tracer was finished.
-HELD_OUT = {
     "roberta-bf16": job({"model_type": "roberta", "max_position_embeddings": 514}, 32, 256, CLASSES, bf16=True),
     "deberta": job({"model_type": "deberta-v2", "num_hidden_layers": 6}, 8, 384, CLASSES, PADDED, fp16=True),
     "modernbert-mlm": job({"model_type": "modernbert"}, 8, 512, {"task": "MaskedLM"}, PADDED, bf16=True),
@@ -85,8 +81,6 @@ HELD_OUT = {
         LLAMA_8B, 1, 1024, HALF, LORA, bf16=True, gradient_checkpointing=True, gradient_accumulation_steps=4
     ),
 }  # fmt: skip
-
-ACCELERATED = STUDIED | HELD_OUT
 
 SMALL_LLAMA = llama(512, 4, 8, 2, 1536, vocabulary=32000)
 SMALL_BERT = BERT | {"num_hidden_layers": 4}
