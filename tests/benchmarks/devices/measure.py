@@ -113,7 +113,8 @@ def _in_new_process(function, *arguments, environment=None):
     code = f"import runpy, sys; runpy.run_path({__file__!r})[{function!r}](*sys.argv[1:])"
     command = [sys.executable, "-c", code, *map(str, arguments)]
     folder = Path(arguments[0]).parent
-    return subprocess.run(command, cwd=folder, env=os.environ | (environment or {}), capture_output=True, text=True)
+    environment = os.environ | {"USE_HUB_KERNELS": "0"} | (environment or {})  # As a trace assumes.
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def measure(specs, parallel=1):
