@@ -22,6 +22,8 @@ Unsafe: the code that reads them later gets tensors on the CPU, which a rehearsa
 import ast
 from collections.abc import Iterator
 
+from diagnose.devices.trace import Kept
+from diagnose.evidence import Site
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.sizes import format_size
@@ -33,9 +35,8 @@ _LEAVE_THE_DEVICE = ("item", "cpu", "tolist", "numpy", "float", "int", "len", "s
 _SOON = 10_000  # Turns.
 
 
-def _keepers(program: Program, load: Load) -> list[ast.expr]:
+def _keepers(program: Program, site: Site | None) -> list[ast.expr]:
     """The values that the loop adds to a list or a dict."""
-    site = load.section.kept.loop if load.section.kept else None
     loops = (each for each in (*program.nodes(ast.For), *program.nodes(ast.While)) if program.site(each) == site)
     values = []
     for node in (node for loop in loops for node in ast.walk(loop)):
@@ -68,15 +69,25 @@ def _candidates(code: JobCode, keepers: list[ast.expr]) -> Iterator[Candidate]:
         )
 
 
+def _kept_before(load: Load) -> Kept | None:
+    """What a loop keeps may fit beside that loop, and leave no room for what follows it."""
+    earlier = [each for each in load.forecast.peaks if each.number < load.peak.number and each.section.kept]
+    if load.cause != "kept" or any(map(load.forecast.overflows, earlier)):
+        return None
+    return max(
+        (each.section.kept for each in earlier if each.section.kept), key=lambda kept: kept.per_turn, default=None
+    )
+
+
 def check(case: Case) -> Iterator[Problem]:
     for load in loads(case):
-        kept = load.section.kept
+        kept = load.section.kept or _kept_before(load)
         if kept is None or load.cause not in (None, "kept") or load.room == float("inf"):
             continue
         full_after = max(int((load.room - load.own_peak) / kept.per_turn), 1)
         if load.cause is None and (kept.turns or full_after > _SOON):
             continue
-        keepers = _keepers(case.program, load)
+        keepers = _keepers(case.program, kept.loop)
         yield Problem(
             f"Each turn of this loop keeps another {format_size(kept.per_turn)} on the device, which is full after "
             f"about {full_after:,} turns{f' of {kept.turns:,}' if kept.turns else ''}.",

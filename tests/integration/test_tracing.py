@@ -195,3 +195,19 @@ def test_a_trace_works_without_fork_or_landlock(make_job):
         reply = portable.rehearse_together(make_job(OWN_LOOP), [Fidelity.TRACE], target=choose_target(*GPU, None))[0]
 
     assert Forecast(reply.trace).highest.categories["weights"] == pytest.approx(4 * PARAMETERS, rel=0.01)
+
+
+def test_kept_tensors_that_only_break_a_later_phase_are_found(check, make_job):
+    script = changed(
+        OWN_LOOP,
+        "(400, 64)",
+        "(100, 64)",
+        ".detach().cpu()",
+        ".detach()",
+        "total = 0",
+        "total = 0\nloader = DataLoader(loader.dataset, 48)",
+    )
+
+    result = check(make_job(script), GPU)
+
+    assert [(each.code, each.fix.status) for each in result.findings] == [("device-kept-tensors", "verified")]
