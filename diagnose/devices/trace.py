@@ -112,7 +112,6 @@ class LoadedModel:
     task: str | None = None  # As PEFT names it.
     quantized: bool = False
     adapted: bool = False
-    max_positions: int | None = None
 
 
 @dataclass
@@ -130,7 +129,6 @@ class Tokenizing:
     site: Site
     longest: int
     limit: int | None  # The length at which it truncates, if it does.
-    is_target: bool = False
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """Causes on a Mac. Every figure there is this process's own, so no other application is ever blamed."""
 
+from diagnose.devices.limits import DEFAULT_RATIOS, LOW
 from diagnose.explain import advice
 from diagnose.explain.records import Candidate, Cause, LoggedError, Phase, Verdict
 from diagnose.sizes import GIB, format_size
 
-_DEFAULT_LOW_RATIO = 1.4
 _NOTABLE_OTHER_SHARE = 0.25
 _NEAR_THE_CAP = 0.95
 # The default "max allowed" in GiB, on older and on newer macOS, for each size of RAM.
@@ -84,7 +84,7 @@ def explain_watermark(error: LoggedError) -> Verdict:
     if low is None:
         reason = "The high watermark ratio must be between 0 and 2."
         step = "Unset PYTORCH_MPS_HIGH_WATERMARK_RATIO, or set it between 1.4 and 2."
-    elif low == _DEFAULT_LOW_RATIO:
+    elif low == DEFAULT_RATIOS[LOW]:
         reason = f"The low ratio may not exceed the high one. {low} is its default, so the high one was set below that."
         step = (
             "Unset PYTORCH_MPS_HIGH_WATERMARK_RATIO, or also set PYTORCH_MPS_LOW_WATERMARK_RATIO, to no more than it."

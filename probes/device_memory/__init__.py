@@ -20,7 +20,7 @@ from . import (
     unbounded_length,
     watermark_invalid,
 )
-from .loads import loads
+from .loads import everything_fits, loads
 from .summary import simulated_failure, summarise
 
 # In the order in which they are fixed: what decides the limit comes first.
@@ -54,7 +54,7 @@ def _coverage(case: Case) -> Coverage:
         return Coverage("not_applicable", f"the job runs no model on {trace.target.kind}")
     if trace.target.memory is None:
         return Coverage("skipped", "there is no limit to compare with. Give one with --memory")
-    fits = not any(load.cause or load.peak.refused for load in loads(case))
+    fits = everything_fits(case).seen
     if trace.untraced:
         return Coverage("inconclusive", f"the figures leave out {listed(trace.untraced)}")
     if trace.unmodelled and not fits:

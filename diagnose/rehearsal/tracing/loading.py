@@ -48,13 +48,11 @@ class Loading:
         self._tracer = self._sections.tracer
 
     def finish_model(self, model: Any, options: dict[str, Any]) -> None:
-        positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         described = LoadedModel(
             Built(type(model).__name__, self._stage.site()),
             parameters=sum(each.numel() for each in model.parameters()),
             dtype=str(model.dtype).removeprefix("torch."),
             task=_peft_task(model),
-            max_positions=positions if isinstance(positions, int) else None,
         )
         self._sections.models[model] = len(self._tracer.trace.models)
         self._tracer.trace.models.append(described)
@@ -149,7 +147,7 @@ def _note_tokenizing(stage: Stage, calls: list[Tokenizing]) -> None:
             limit = (length or self.model_max_length) if truncates else _NO_LIMIT
             is_target = not args and kwargs.get("text") is None
             if (site, is_target) not in known:
-                calls.append(Tokenizing(site, 0, limit if limit < _NO_LIMIT else None, is_target))
+                calls.append(Tokenizing(site, 0, limit if limit < _NO_LIMIT else None))
             call = known.setdefault((site, is_target), calls[-1])
             call.longest = max(call.longest, _longest(encoded["input_ids"]), _longest(encoded.get("labels", [])))
         return encoded
