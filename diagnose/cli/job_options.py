@@ -20,6 +20,9 @@ TargetLen = Annotated[int | None, typer.Option(metavar="N", min=1, help="The tok
 TrustRemoteCode = Annotated[
     bool, typer.Option("--trust-remote-code", help="Let a config's model run the code that it comes with.")
 ]
+AllowUnguarded = Annotated[
+    bool, typer.Option("--allow-unguarded", help="Rehearse even where native code cannot be kept from your files.")
+]
 Mode = Annotated[
     str | None, typer.Option(metavar="train|inference|generation", help="What an IPU config on its own is for.")
 ]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from diagnose.rehearsal.stage import Stage
 
 
-def install(stage: Stage, folder: Path, use_kernel: bool) -> None:
+def install(stage: Stage, folder: Path, use_kernel: int) -> None:
     # Imported here because these need the stage, which needs this package's shadow.
     from diagnose.rehearsal.guard import caches, commands, files, native_files, network, services
 
@@ -20,6 +20,8 @@ def install(stage: Stage, folder: Path, use_kernel: bool) -> None:
     shadow.open_folder(shadow.mirrored(os.path.dirname(stage.request.entry)))
     os.chdir(shadow.open_folder(shadow.mirrored(stage.request.cwd)))
     caches.use_fresh_data_cache(folder)
-    stage.evidence.kernel_guard = use_kernel and SYSTEM.allow_writes_only_in([shadow.scratch, "/dev"])
+    stage.evidence.kernel_guard = bool(use_kernel) and SYSTEM.allow_writes_only_in([shadow.scratch, "/dev"])
+    if stage.request.is_for_keras and not stage.evidence.kernel_guard:
+        raise OSError("only Linux's Landlock can keep TensorFlow from writing to your files")
     for part in (files, native_files, commands, network, services):
         part.install(stage)
