@@ -12,6 +12,7 @@ SCHEMA = 1
 Severity = Literal["error", "warning", "note"]
 Status = Literal["passed", "failed", "inconclusive", "skipped", "not_applicable"]
 FixStatus = Literal["verified", "failed", "unverified"]
+LimitSource = Literal["this machine", "given", "device"]
 
 
 @dataclass
@@ -139,6 +140,9 @@ class HostMemory:
     samples: list[HostSample]
     parts: list[HostPart]  # Of the peak.
     not_counted: list[str]
+    limit_source: LimitSource | None = None  # Whose RAM the limit is. Results of the first release do not say.
+    processes: int = 1  # The ranks on one machine, all of which the figures count.
+    mapped_bytes: int = 0  # Weights that stay in the checkpoint's files, and are no part of the peak.
 
 
 @dataclass
