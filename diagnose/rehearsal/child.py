@@ -86,10 +86,10 @@ _WITHOUT_TORCH = ("keras.", "guard.", "standins.pretrained")  # Among the adapte
 _LATE_ADAPTERS = (("evaluate", "standins.metrics"),)
 
 
-def run(request: Request, folder: Path, kernel_guard: bool) -> NoReturn:
+def run(request: Request, folder: Path, guard_line: int) -> NoReturn:
     try:
         _redirect_streams(folder)
-        _rehearse(request, folder, kernel_guard)
+        _rehearse(request, folder, guard_line)
     except BaseException:
         with suppress(Exception):
             (folder / REPLY_FILE).write_bytes(encode(Reply(Evidence(), traceback.format_exc())))
@@ -109,7 +109,7 @@ def _redirect_streams(folder: Path) -> None:
     faulthandler.enable(os.open(folder / FAULT_FILE, os.O_WRONLY | os.O_CREAT), all_threads=False)
 
 
-def _rehearse(request: Request, folder: Path, kernel_guard: bool) -> None:
+def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
     def adapt(module: str) -> None:
         importlib.import_module(f"{__package__}.{module}").install(stage)
 
@@ -124,11 +124,9 @@ def _rehearse(request: Request, folder: Path, kernel_guard: bool) -> None:
     if stage.samples:
         stage.shared(Meter)
     try:
-        guard.install(stage, folder, kernel_guard)
-        if request.is_for_keras and not stage.evidence.kernel_guard:
-            raise OSError("only Linux's Landlock can keep TensorFlow from writing to your files")
+        guard.install(stage, folder, guard_line)
     except OSError as error:
-        stage.evidence.stop = Stop("refused", f"the guard could not be set up ({error}), so nothing was run")
+        stage.evidence.stop = Stop("refused", f"nothing was run, since the guard could not be set up: {error}")
         stage.save()
         return
     for _, module in adapters:

@@ -83,6 +83,7 @@ class Request:
     is_for_keras: bool = False
     trusts_remote_code: bool = False
     refuses_remote_code: bool = False
+    allows_unguarded: bool = False  # The job runs even where the kernel cannot confine it.
     files: dict[str, str] = field(default_factory=dict)  # What the job is to find in them, in Base64.
 
 

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from diagnose.errors import ExitCode
-from diagnose.rehearsal.client import Rehearser
 from support.files import SPECIAL, model_files, snapshot
 from support.jobs import changed
 from support.keras_jobs import FOUR_FAULTS, HEALTHY, NO_LABELS, SHIFTED_FOR_OWN_LOSS, SHIFTED_TWICE
@@ -92,10 +91,3 @@ def test_a_classifiers_label_column_is_found_under_its_own_name(check, make_job,
 
     assert (fixes(result), result.exit_code) == ([("labels-missing", True)], ExitCode.CLEAN), result
     assert 'label_cols="sentiment"' in (tmp_path / "train.py").read_text()
-
-
-def test_without_landlock_nothing_is_run(make_job):
-    with Rehearser(fork=False, kernel_guard=False) as unguarded:
-        evidence = unguarded.rehearse(make_job(HEALTHY))
-
-    assert (evidence.stop.kind, evidence.runs) == ("refused", [])

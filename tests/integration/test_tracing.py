@@ -193,8 +193,8 @@ def test_a_job_that_may_save_itself_gets_no_error(script, status, check, make_jo
     assert (result.findings, result.probes[4].status) == ([], status)
 
 
-def test_a_trace_works_without_fork_or_landlock(make_job):
-    with Rehearser(fork=False, kernel_guard=False) as portable:
+def test_a_trace_works_without_fork(make_job):
+    with Rehearser(fork=False) as portable:
         reply = portable.rehearse_together(make_job(OWN_LOOP), [Fidelity.TRACE], target=choose_target(*GPU, None))[0]
 
     assert Forecast(reply.trace).highest.categories["weights"] == pytest.approx(4 * PARAMETERS, rel=0.01)
