@@ -111,6 +111,7 @@ class DeviceMemory:
     phases: list[PhaseMemory]
     assumptions: list[str]
     not_modelled: list[str]
+    margin_bytes: int = 0  # Our error. With less headroom than this, the job may not fit.
 
 
 @dataclass

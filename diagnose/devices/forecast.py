@@ -34,6 +34,7 @@ class Peak:
     categories: Counter[Category] = field(default_factory=Counter)
     modules: Counter[str] = field(default_factory=Counter)  # The activations alone.
     refused: Refusal | None = None
+    is_tight: bool = False  # The allocator's blocks need more than the safe room.
     position: int = 0  # Among the events.
 
 
@@ -47,7 +48,10 @@ class Forecast:
         self.sizes = self._timeline.sizes  # As the allocator rounds them.
         self.peaks = [self._peak(number) for number in self._timeline.allocating]
         self.highest = max(self.peaks, key=lambda peak: peak.allocated, default=None)
-        self.reserved = self._replay()
+        self.reserved, refused = self._replay(self.limits)
+        self.held, tight = self._without_cache() if not refused else (self.reserved, refused)
+        for peak in self.peaks:
+            peak.refused, peak.is_tight = refused.get(peak.number), peak.number in tight
 
     def _peak(self, number: int) -> Peak:
         trace, columns, sizes = self.trace, self.trace.allocations, self._timeline.sizes
@@ -65,13 +69,24 @@ class Forecast:
         groups = zip(self._timeline.groups, self._timeline.largest, strict=True)
         return int(max(size * factor(group) for group, size in groups if group.section == section))
 
-    def _replay(self) -> int:
-        """The most that the allocator holds. A run that fails is followed to its end, to tell what it would need."""
+    def _without_cache(self) -> tuple[int, dict[int, Refusal]]:
+        """An allocator gives cache back when the device fills. So a job that gets by on the safe room needs no more."""
+        safe = self.limits.safe_room
+        if self.reserved <= safe:
+            return self.reserved, {}
+        held, refused = self._replay(replace(self.limits, capacity=safe))
+        return self.reserved if refused else held, refused
+
+    def _replay(self, limits: Limits) -> tuple[int, dict[int, Refusal]]:
+        """The most that the allocator holds, and each section's first refusal.
+
+        A run that fails is followed to its end, to tell what it would need.
+        """
         trace, unmanaged = self.trace, set(self.trace.outside_allocator)
         outside = sum(self._timeline.sizes[number] for number in unmanaged)
-        allocator = allocator_for(trace, self.limits, outside)
+        allocator = allocator_for(trace, limits, outside)
         if allocator is None:
-            return self.highest.allocated if self.highest else 0
+            return self.highest.allocated if self.highest else 0, {}
         most = 0
         refused: dict[int, Refusal] = {}
         for key, number, size in unrolled(trace):
@@ -86,9 +101,7 @@ class Forecast:
                 if not allocator.allocate(key, size):
                     refused.setdefault(trace.allocations.section[number], Refusal(size, held))
                 most = max(most, allocator.reserved)
-        for peak in self.peaks:
-            peak.refused = refused.get(peak.number)
-        return most + outside
+        return most + outside, refused
 
     def estimate(self, peak: Peak, shape: Shape, factors: Sequence[Factor] = ()) -> int:
         """The section's peak with another batch, and with the allocations' sizes changed by the factors."""
@@ -99,12 +112,13 @@ class Forecast:
         return self._largest(peak.number, _combined(peak, shape, factors))
 
     def overflows(self, peak: Peak) -> bool:
-        return peak.allocated > self.limits.room or peak.largest >= self.limits.largest_buffer
+        """Whether the tensors alone may not fit."""
+        return peak.allocated > self.limits.safe_room or peak.largest >= self.limits.largest_buffer
 
     def fits_under_default_cap(self, peak: Peak) -> bool:
         """Whether it is only the job's own setting that makes this section fail."""
         default = limits_of(replace(self.trace, settings=[]))
-        return self.limits.capacity < peak.allocated <= default.room and peak.largest < default.largest_buffer
+        return self.limits.capacity < peak.allocated <= default.safe_room and peak.largest < default.largest_buffer
 
 
 def _combined(peak: Peak, shape: Shape, factors: Sequence[Factor]) -> Factor:

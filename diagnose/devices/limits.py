@@ -14,6 +14,8 @@ ALLOC_CONF = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 FRACTION = "set_per_process_memory_fraction"
 DEFAULT_RATIOS = {HIGH: 1.7, LOW: 1.4}
 MAX_RATIO = 2.0
+# Real runs held up to this share more than was simulated, in nine of ten published ones (docs/measurements.md).
+MARGIN = 0.1
 _BUFFER_SHARE = 0.75  # Metal's maxBufferLength, as a share of the working set.
 
 Allocator = CachingAllocator | ExpandableAllocator | PlacementHeaps
@@ -49,6 +51,11 @@ class Limits:
     @property
     def room(self) -> float:
         return min(self.capacity, self.comfort)
+
+    @property
+    def safe_room(self) -> float:
+        """A job that needs more is within our error of the limit, and may not fit."""
+        return self.room * (1 - MARGIN)
 
 
 def limits_of(trace: Trace) -> Limits:

@@ -2,7 +2,8 @@
 A training batch does not fit on the device.
 
 ## What is detected
-The model fits, but a trace of the job's own loop on its worst batch goes beyond the device's memory.
+The model fits, but a trace of the job's own loop on its worst batch goes beyond the device's memory. Within a
+tenth of that limit it may not fit, which is a warning.
 
 ## Why it hurts
 The job runs out of memory, often only in its second step, when the optimizer's state exists.

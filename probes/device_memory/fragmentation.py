@@ -1,9 +1,10 @@
 """
-The tensors fit on the device, but the allocator's blocks around them do not.
+The tensors fit on the device, but the allocator's blocks around them may not.
 
 ## What is detected
 The trace is replayed through a model of the target's allocator, with the job's own sequence of batch shapes. A
-request is refused although the live tensors would fit. It is a warning, since the replay is a simulation.
+request is refused although the live tensors would fit, or the blocks need more than nine tenths of the device, which
+is within the replay's error of the limit. It is a warning, since the replay is a simulation.
 
 ## Why it hurts
 The job runs out of memory while gigabytes seem free.
@@ -20,7 +21,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.sizes import format_size
 
 from .job_code import JobCode
-from .loads import everything_fits, loads
+from .loads import Load, everything_fits, loads
 from .search import Search
 
 
@@ -40,11 +41,17 @@ def _expandable_segments(code: JobCode) -> list[Edit]:
     return imports + setting if setting else []
 
 
+def _trouble(load: Load) -> str:
+    if load.peak.refused:
+        return f"finds no gap for {format_size(load.peak.refused.requested)}"
+    return f"holds {format_size(load.forecast.held)}, which is so close to that limit that the job may not fit"
+
+
 def check(case: Case) -> Iterator[Problem]:
     if case.trace is None or case.trace.unmodelled or any(load.cause for load in loads(case)):
         return
     for load in loads(case):
-        if load.peak.refused and not load.forecast.overflows(load.peak):
+        if load.peak.is_tight and not load.forecast.overflows(load.peak):
             code = JobCode(case, load.section)
             if case.trace.target.kind == "cuda":
                 setting = Candidate("Let the allocator's segments grow.", _expandable_segments(code), safe=True)
@@ -52,8 +59,8 @@ def check(case: Case) -> Iterator[Problem]:
                 setting = Candidate("Empty the cache after each step.", code.empty_cache(), safe=True)
             search = Search(load, code)
             yield Problem(
-                f"The tensors need {format_size(load.peak.allocated)} of {format_size(load.room)}, but the simulated "
-                f"allocator finds no gap for {format_size(load.peak.refused.requested)}.",
+                f"The tensors need {format_size(load.peak.allocated)} of {format_size(load.forecast.limits.room)}, "
+                f"but the simulated allocator {_trouble(load)}.",
                 code.batch_site(),
                 advice=search.advice("Batches of few shapes also leave fewer gaps."),
                 severity="warning",

@@ -80,7 +80,7 @@ def check(case: Case) -> Iterator[Problem]:
         kept = load.section.kept or _kept_before(load)
         if kept is None or load.cause not in (None, "kept") or load.room == float("inf"):
             continue
-        full_after = max(int((load.room - load.own_peak) / kept.per_turn), 1)
+        full_after = max(int((load.forecast.limits.room - load.own_peak) / kept.per_turn), 1)
         if load.cause is None and (kept.turns or full_after > _SOON):
             continue
         keepers = _keepers(case.program, kept.loop)

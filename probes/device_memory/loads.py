@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from diagnose.devices.forecast import Factor, Forecast, Peak, forecast_of
+from diagnose.devices.limits import MARGIN
 from diagnose.devices.trace import Batch, Group, Section, Shape
 from diagnose.probe import Case, Effect
 from diagnose.result import Severity
@@ -14,7 +15,8 @@ from diagnose.sizes import format_size
 
 Cause = Literal["model", "batch", "long rows", "evaluation batch", "graph", "predictions", "kept", "lowered cap"]
 
-ROOM_TO_AIM_FOR = 0.9  # The rest is left for the gaps between an allocator's blocks.
+ROOM_TO_AIM_FOR = 0.9  # Of the safe room. The rest is left for the gaps between an allocator's blocks.
+TIGHT_SHARE = 0.98  # Where nothing fits with room to spare.
 _GATHERED = ("kept", "predictions")
 _OUTLIER = 1.5
 _MAX_ROWS = 2**16
@@ -41,7 +43,8 @@ class Load:
 
     @property
     def room(self) -> float:
-        return self.forecast.limits.room
+        """What it can count on: the device's limit, less our margin of error."""
+        return self.forecast.limits.safe_room
 
     @functools.cached_property
     def own_peak(self) -> int:
@@ -65,7 +68,9 @@ class Load:
         """With room to spare, unless only the traced batch or a single row fits."""
         roomy = largest_passing(lambda rows: self.fits(self.shape._replace(rows=rows)), _MAX_ROWS, self.shape.rows)
         tight = (rows for rows in (1, self.shape.rows) if self.fits(self.shape._replace(rows=rows), share=1))
-        return max(roomy, 0 if self.peak.refused and not self.cause else max(tight, default=0))
+        if self.peak.is_tight and not self.cause:
+            return min(roomy, self.shape.rows - 1)
+        return max(roomy, max(tight, default=0))
 
     def longest_that_fits(self) -> int:
         """The most tokens that inputs and targets may each have, at this batch size."""
@@ -85,7 +90,7 @@ class Load:
 
     def first_failing(self) -> Batch | None:
         records = self.section.data.records if self.section.data and self.section.data.seeded else []
-        return next((batch for batch in records if not self.fits(batch.shape, share=1)), None)
+        return next((batch for batch in records if not self.fits(batch.shape, share=1 / (1 - MARGIN))), None)
 
     @functools.cached_property
     def cause(self) -> Cause | None:
@@ -95,7 +100,7 @@ class Load:
             return None
         if forecast.fits_under_default_cap(self.peak):
             return "lowered cap"
-        if self.floor() > self.room * (ROOM_TO_AIM_FOR if section.kind == "training" else 1):
+        if self.floor() > self.room * (TIGHT_SHARE if section.kind == "training" else 1):
             return "model"
         if section.kind != "training" and section.builds_graph and not section.trainer:
             return "graph"
@@ -112,7 +117,7 @@ class Load:
 
     @property
     def severity(self) -> Severity:
-        """A Mac swaps long before torch refuses."""
+        """A job that is only close to the limit may yet fit, and a Mac swaps long before torch refuses."""
         limits = self.forecast.limits
         raises = self.peak.allocated > limits.capacity or self.peak.largest >= limits.largest_buffer
         return "error" if raises else "warning"
@@ -124,10 +129,12 @@ class Load:
         if self.peak.largest >= limits.largest_buffer:
             tensor, most = format_size(self.peak.largest), format_size(limits.largest_buffer)
             return f"with one tensor of {tensor}, and {target.name} allows {most} for a single one"
-        return f"so {target.name} would swap"
+        if self.peak.allocated > limits.comfort:
+            return f"so {target.name} would swap"
+        return f"which is so close to the {format_size(limits.room)} of {target.name} that it may not fit"
 
     def figures(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {"peak_bytes": self.peak.allocated, "usable_bytes": int(self.room)}
+        figures: dict[str, Any] = {"peak_bytes": self.peak.allocated, "usable_bytes": int(self.forecast.limits.room)}
         batch, trainer = self.first_failing(), self.section.trainer
         if batch and batch.number and self.section.kind == "training" and self.cause in ("batch", "long rows"):
             accumulation = trainer.arguments.get("gradient_accumulation_steps", 1) if trainer else 1
@@ -140,10 +147,10 @@ class Load:
         def effect(case: Case) -> Effect:
             same = [load for load in loads(case) if load.subject == self.subject]
             excused = () if whole else _GATHERED
-            fits = all(load.cause in excused if load.cause else not load.peak.refused for load in same)
+            fits = all(load.cause in excused if load.cause else not load.peak.is_tight for load in same)
             figures = {"peak_bytes": max(load.peak.allocated for load in same)} if same else {}
             if same and self.cause is None:  # Only the allocator's blocks did not fit.
-                figures["reserved_bytes"] = same[0].forecast.reserved
+                figures["reserved_bytes"] = same[0].forecast.held
             return Effect(bool(same) and fits and all(load.section.complete for load in same), figures)
 
         return effect
@@ -187,4 +194,4 @@ def overloaded(case: Case, cause: Cause) -> Iterator[Load]:
 
 def everything_fits(case: Case) -> Effect:
     peak = max((load.peak.allocated for load in loads(case)), default=0)
-    return Effect(peak > 0 and not any(load.cause or load.peak.refused for load in loads(case)), {"peak_bytes": peak})
+    return Effect(peak > 0 and not any(load.cause or load.peak.is_tight for load in loads(case)), {"peak_bytes": peak})

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from diagnose.devices.limits import MARGIN
 from diagnose.devices.trace import Shape
 from diagnose.fixes.editor import together
 from diagnose.probe import Candidate
 from diagnose.sizes import format_size
 
 from .job_code import JobCode
-from .loads import ROOM_TO_AIM_FOR, Load
+from .loads import ROOM_TO_AIM_FOR, TIGHT_SHARE, Load
 from .savings import Saving, changes_to_training, checkpointing
 
 _CAUTIOUS_SHARE = 0.7  # For a second try, in case an estimate was too low.
-_TIGHT_SHARE = 0.98  # Where nothing fits with room to spare.
 _ENOUGH_PLANS = 4
 _LENGTHS = [base << power for power in range(15, -1, -1) for base in (96, 64)]
 
@@ -52,7 +52,7 @@ class Search:
     def candidates(self) -> list[Candidate]:
         plans: list[_Plan] = []
         for savings in self._sets_of_savings():
-            first = self._cheapest(savings, ROOM_TO_AIM_FOR) or self._cheapest(savings, _TIGHT_SHARE)
+            first = self._cheapest(savings, ROOM_TO_AIM_FOR) or self._cheapest(savings, TIGHT_SHARE)
             second = self._cheapest(savings, _CAUTIOUS_SHARE)
             if first and second == first and not savings:  # In case the allocator's blocks still do not fit.
                 second = self._smaller(first)
@@ -111,7 +111,7 @@ class Search:
         if rows := load.most_rows():
             more = ", and raise the gradient accumulation to match" if self._trains else ""
             return f"Use batches of at most {rows} row{'s' * (rows > 1)}{more}. {otherwise}"
-        need = self.least_need() / ROOM_TO_AIM_FOR + load.forecast.trace.target.context
+        need = self.least_need() / ROOM_TO_AIM_FOR / (1 - MARGIN) + load.forecast.trace.target.context
         return f"To learn the same, the job needs a device of about {format_size(need)} (extrapolated). {otherwise}"
 
     def _candidate(self, plan: _Plan) -> Candidate:

@@ -65,6 +65,13 @@ def _heap_range(forecast: Forecast, allocated: int) -> list[int]:
     return [allocated, int(max(forecast.reserved, usual))]
 
 
+def _cache_given_back(forecast: Forecast) -> list[str]:
+    cache = forecast.reserved - forecast.held
+    return [f"{format_size(cache)} of cache counts as spare, since torch gives it back when memory runs short"] * (
+        cache > 0
+    )
+
+
 def summarise(case: Case) -> DeviceMemory | None:
     if case.trace is None or (peak := (forecast := forecast_of(case.trace)).highest) is None:
         return None
@@ -85,11 +92,12 @@ def summarise(case: Case) -> DeviceMemory | None:
         breakdown={name: size for name, size in peak.categories.most_common() if size},
         activations_by_module={name or "outside modules": size for name, size in peak.modules.most_common() if size},
         context_bytes=target.context,
-        headroom_bytes=int(limits.room - peak.allocated) if limits.room < math.inf else None,
+        headroom_bytes=int(limits.room - forecast.held) if limits.room < math.inf else None,
         reserved_range_bytes=_heap_range(forecast, peak.allocated) if target.kind == "mps" else None,
         phases=[_phase(highest[kind]) for kind in get_args(SectionKind) if kind in highest],
-        assumptions=case.trace.assumptions,
+        assumptions=[*case.trace.assumptions, *_cache_given_back(forecast)],
         not_modelled=[*case.trace.unmodelled, *case.trace.untraced],
+        margin_bytes=int(limits.room - limits.safe_room) if limits.room < math.inf else 0,
     )
 
 

@@ -2,8 +2,8 @@
 A job on several GPUs does not fit on each of them.
 
 ## What is detected
-The peak of one rank above the GPU's memory. torch's own DDP and FSDP are traced. For DeepSpeed ZeRO, its published
-formulas stand in for the model's state, beside traced activations.
+The peak of one rank above the GPU's memory, or, as a warning, within a tenth of it. torch's own DDP and FSDP are
+traced. For DeepSpeed ZeRO, its published formulas stand in for the model's state, beside traced activations.
 
 ## Why it hurts
 More GPUs do not help by themselves: under DDP each holds the whole model, and a second copy of its gradients.
@@ -27,7 +27,7 @@ def _fits(case: Case) -> Effect:
     if spread is None:
         return Effect(False, {})
     load, figures = spread.load, {"sharding": str(spread.ranks.sharding), "peak_bytes": spread.load.peak.allocated}
-    return Effect(load.section.complete and load.cause is None and not load.peak.refused, figures)
+    return Effect(load.section.complete and load.cause is None and not load.peak.is_tight, figures)
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -40,7 +40,8 @@ def check(case: Case) -> Iterator[Problem]:
         f"On {spread}, each rank needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
         code.site(),
         advice=f"{suggested[0].upper()}{suggested[1:]}.",
-        evidence={"peak_bytes": load.peak.allocated, "usable_bytes": int(load.room)},
+        severity=load.severity,
+        evidence={"peak_bytes": load.peak.allocated, "usable_bytes": int(load.forecast.limits.room)},
         candidates=[
             Candidate(f"Use {each}.", code.to(each), safe=each.method == now.method or not spread.ranks.is_mixed)
             for each in spread.worth_tracing()

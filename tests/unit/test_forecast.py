@@ -12,7 +12,7 @@ from diagnose.evidence import Built, Evidence, Stop
 from diagnose.jobs.program import Program
 from diagnose.probe import Case
 from diagnose.rehearsal.tracing.growth import growth_of
-from diagnose.sizes import GIB
+from diagnose.sizes import GIB, MIB
 
 
 def step(device=("cuda", "10GiB"), weights=2 * GIB, activations=4 * GIB, pieces=4):
@@ -67,7 +67,44 @@ def test_a_job_that_fits_is_told_its_headroom_and_largest_batch(judge):
 
     assert (findings, status) == ([], "passed")
     assert (memory.limit_bytes, memory.headroom_bytes) == (10 * GIB, 3.5 * GIB)
-    assert memory.phases[-1].largest_batch == 13
+    assert memory.phases[-1].largest_batch == 11
+
+
+def test_headroom_counts_the_allocators_blocks_and_the_driver(judge):
+    trace = step(("cuda", "80GiB"))
+    trace.sections[1].data = replace(trace.sections[1].data, shapes=[Shape(8, 50), Shape(8, 75)], distinct_shapes=3)
+
+    memory = judge(trace)[2]
+
+    assert memory.peak_reserved_bytes > memory.peak_allocated_bytes
+    assert memory.headroom_bytes == memory.limit_bytes - memory.context_bytes - memory.peak_reserved_bytes
+
+
+def test_cache_that_torch_gives_back_is_no_reason_to_warn(judge):
+    trace = step(("cuda", "12GiB"))
+    trace.sections[1].data = replace(trace.sections[1].data, shapes=[Shape(8, 50), Shape(8, 75)], distinct_shapes=3)
+
+    findings, status, memory = judge(trace)
+
+    assert (findings, status, memory.peak_reserved_bytes) == ([], "passed", 11 * GIB)
+    assert memory.headroom_bytes >= memory.margin_bytes
+
+
+@pytest.mark.parametrize(
+    ("trace", "code"),
+    [
+        (step(activations=7 * GIB), "device-batch-too-large"),
+        (step(weights=8800 * MIB, activations=GIB // 4), "device-model-too-big"),
+        (step(weights=6 * GIB, activations=200 * 11 * MIB, pieces=200), None),
+        (step(weights=6 * GIB, activations=300 * 7 * MIB, pieces=300), "device-fragmentation"),
+    ],
+)
+def test_a_job_within_our_error_of_the_limit_may_not_fit(trace, code, judge):
+    findings, _, memory = judge(trace)
+
+    assert findings == [(code, "warning")] * bool(code)
+    assert (0 <= memory.headroom_bytes < memory.margin_bytes) == bool(code)
+    assert not code or memory.phases[-1].largest_batch < 8
 
 
 @pytest.mark.parametrize(
