@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from diagnose.data_values import DataFloat, DataInteger
 from diagnose.pictures import TokenRow
 
 IGNORE_INDEX = -100
@@ -49,6 +50,17 @@ class Stop:
     @property
     def headline(self) -> str:
         return f"{self.error_type}: {self.message}" if self.error_type else self.message
+
+
+@dataclass
+class Quotation:
+    """The text of an exception, which may quote the user's data, and what tells its fixed words from the rest."""
+
+    text: str
+    error_type: str = ""
+    library_files: list[str] = field(default_factory=list)  # Their strings may be its wording.
+    class_names: list[str] = field(default_factory=list)  # Of the objects that were at hand.
+    raised_by: Literal["job", "library", "native code"] = "job"
 
 
 @dataclass
@@ -315,6 +327,7 @@ class Evidence:
     kernel_guard: bool = False
     blind_spots: list[str] = field(default_factory=list)  # Observers that failed.
     output: str = ""  # The end of what the job printed.
+    quotations: list[Quotation] = field(default_factory=list)
 
     @property
     def crash(self) -> Stop | None:

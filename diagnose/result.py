@@ -26,6 +26,7 @@ class Fix:
     after: dict[str, Any] = field(default_factory=dict)
     reason: str | None = None  # Why it is not verified, or was not applied.
     command: str | None = None  # The corrected command line, if it changes that.
+    number: int | None = None  # Among the verified fixes, from 1. Each was rehearsed on top of those before it.
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Finding:
     excerpt: list[ExcerptLine] = field(default_factory=list)
     behind_fix: bool = False  # Seen only once an earlier finding's fix was in place.
     title: str = ""  # The rule's summary, which holds nothing of the job's.
+    fixes_before: int = 0  # How many verified fixes were in place when its figures were taken.
 
     @property
     def remains(self) -> bool:
@@ -202,7 +204,7 @@ class Memory:
 
 @dataclass
 class Fixed:
-    """The job with all of its verified fixes, the unsafe ones included."""
+    """The job with verified fixes."""
 
     memory: Memory
     pictures: Pictures
@@ -218,10 +220,14 @@ class Result:
     diff: str = ""  # All that `--fix` writes, or would write.
     error: str | None = None  # The input could not be read.
     pictures: Pictures = field(default_factory=Pictures)
-    fixed: Fixed | None = None
+    fixed: Fixed | None = None  # With all of them, the unsafe ones included.
+    written: Fixed | None = None  # With those that `--fix` wrote, if that is only some of them.
+    behind_fix: list[str] = field(default_factory=list)  # Parts of `memory` and `pictures` that took a fix to be seen.
     profile: Profile | None = None  # Of a real run, in place of a check.
     live: bool = False  # Of a Trainer in memory, so there is no file to fix.
     private: bool = False  # Source and data have been left out.
+    data: Literal["held", "included", "left_out"] = "held"  # What is only held is left out of every file.
+    without_data: dict[str, str] | None = None  # Each text that quotes the data, as it reads without it.
 
     @property
     def exit_code(self) -> ExitCode:
