@@ -40,6 +40,7 @@ class CheckOptions(TypedDict, total=False):
     target_len: int
     mode: str
     trust_remote_code: bool
+    allow_unguarded: bool
 
 
 class Report(Result):

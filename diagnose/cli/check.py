@@ -52,6 +52,7 @@ def check(
     target_len: job_options.TargetLen = None,
     mode: job_options.Mode = None,
     trust_remote_code: job_options.TrustRemoteCode = False,
+    allow_unguarded: job_options.AllowUnguarded = False,
 ) -> None:
     """Rehearse a job and report what will go wrong. The script's own arguments go after `--`."""
     from diagnose.cli.checking import Checking, Output

@@ -59,6 +59,6 @@ def rehearsal_notes(job: Job, evidence: Evidence) -> Iterator[str]:
     if evidence.shortened:
         yield "with shortened loops"
     if (evidence.finished or evidence.runs) and not evidence.kernel_guard:
-        yield "guarded by Python alone, since this system has no Landlock"
+        yield "with native code unguarded, as --allow-unguarded permits"
     if evidence.withheld:
         yield redact(f"without {', '.join(evidence.withheld)}")
