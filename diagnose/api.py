@@ -9,9 +9,10 @@ from typing import Any, Self, TypedDict, Unpack
 from diagnose.errors import ExitCode, UsageError
 from diagnose.html_file import write_html
 from diagnose.live import check_trainer, is_trainer
-from diagnose.privacy import made_private
+from diagnose.privacy import Disclosure, made_private, shareable
 from diagnose.registry import render
 from diagnose.result import Result
+from diagnose.secrets import remember_arguments
 from diagnose.session import Choices, Plan, Session
 
 listeners: list[Callable[[Result], None]] = []  # The pytest plugin's, while a test runs.
@@ -41,6 +42,7 @@ class CheckOptions(TypedDict, total=False):
     mode: str
     trust_remote_code: bool
     allow_unguarded: bool
+    include_data: bool
 
 
 class Report(Result):
@@ -90,9 +92,13 @@ class Diagnose:
 
     def check(self, job: object, arguments: Sequence[str] = (), **options: Unpack[CheckOptions]) -> Report:
         """See `diagnose.check`."""
+        __tracebackhide__ = True  # Or pytest would print the arguments, which may hold a secret.
         if isinstance(arguments, str):
             raise TypeError(f"arguments must be a list of words, such as {arguments.split()!r}.")
-        plan = Plan(_choices(options), Path.cwd())
+        remember_arguments(map(str, arguments))
+        values = _checked(options)
+        disclosure = Disclosure(include_data=values.pop("include_data", False))
+        plan = Plan(Choices(**values), Path.cwd())
         if isinstance(job, str | os.PathLike):
             result = self._current().check(plan, os.fspath(job), list(map(str, arguments)))
         elif is_trainer(job):
@@ -103,7 +109,7 @@ class Diagnose:
             raise UsageError(result.error)
         for listener in listeners:
             listener(result)
-        return Report(**vars(result))
+        return Report(**vars(shareable(disclosure.applied_to(result))))
 
     def _current(self) -> Session:
         """A job gets the environment of the process that rehearses it, so that must be today's."""
@@ -129,11 +135,12 @@ def check(job: object, arguments: Sequence[str] = (), **options: Unpack[CheckOpt
     `job` is the path of a script, notebook or config, or a live `transformers.Trainer`. `arguments` are the script's
     own, and the options are those of `diagnose check`. Raises `UsageError` for bad options or unreadable input.
     """
+    __tracebackhide__ = True
     with Diagnose() as diagnose:
         return diagnose.check(job, arguments, **options)
 
 
-def _choices(options: CheckOptions) -> Choices:
+def _checked(options: CheckOptions) -> dict[str, Any]:
     known = CheckOptions.__annotations__
     if unknown := sorted(options.keys() - known.keys()):
         raise TypeError(f"check() has no option {unknown[0]!r}. It has: {', '.join(known)}.")
@@ -151,4 +158,4 @@ def _choices(options: CheckOptions) -> Choices:
                 raise UsageError(f"{name} must be True or False, and is {value!r}.")
         else:
             values[name] = str(value)
-    return Choices(**values)
+    return values

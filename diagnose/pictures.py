@@ -1,6 +1,8 @@
 """The parts of a Result that only pictures need. Their size does not grow with the job."""
 
-from dataclasses import dataclass, field
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 MOST_POINTS = 200
 
@@ -62,13 +64,33 @@ class EvaluationSchedule:
     estimated: bool
 
 
+TokenKind = Literal["text", "special", "end", "ignored", "label"]
+TargetKind = Literal["special", "next token", "previous token", "another token", "class", "no such class"]
+
+
 @dataclass
 class Token:
-    text: str
+    text: str  # Empty where the data is left out.
     supervised: bool
     target: str | None = None  # What the loss wants in its place, unless that is the token itself.
     padding: bool = False
     repeats: int = 1
+    kind: TokenKind = "text"
+    target_kind: TargetKind | None = None
+
+    def without_text(self) -> "Token":
+        """Special tokens are the tokenizer's, and say nothing of the data."""
+        return replace(
+            self,
+            text="" if self.kind in ("text", "label") else self.text,
+            target=self.target if self.target_kind == "special" else None,
+            target_kind=self.target_kind or ("another token" if self.target else None),
+        )
+
+
+def in_runs(tokens: list[Token]) -> list[Token]:
+    runs = itertools.groupby(tokens, lambda token: replace(token, repeats=1))
+    return [replace(token, repeats=sum(each.repeats for each in run)) for token, run in runs]
 
 
 @dataclass
@@ -77,6 +99,11 @@ class TokenRow:
     tokens: list[Token]
     left_out: int = 0  # Tokens that are missing before `tokens[gap]`.
     gap: int = 0
+
+    def without_text(self) -> "TokenRow":
+        blank = [token.without_text() for token in self.tokens]
+        head, tail = in_runs(blank[: self.gap]), in_runs(blank[self.gap :])
+        return replace(self, tokens=head + tail, gap=len(head))
 
 
 @dataclass

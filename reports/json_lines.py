@@ -1,6 +1,7 @@
 """One JSON object for each input, one a line."""
 
 from diagnose import saved
+from diagnose.privacy import shareable
 from diagnose.result import Result
 
 from .quiet import QuietReporter
@@ -8,4 +9,4 @@ from .quiet import QuietReporter
 
 class JsonReporter(QuietReporter):
     def report(self, result: Result) -> None:
-        print(saved.dumps(result), flush=True)
+        print(saved.dumps(shareable(result)), flush=True)

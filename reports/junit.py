@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from diagnose.privacy import without_secrets
+from diagnose.privacy import shareable
 from diagnose.result import ProbeResult, Result
 
 from .plain import render_findings
@@ -37,7 +37,7 @@ def _add_case(suite: ElementTree.Element, result: Result, probe: ProbeResult) ->
 
 def render(results: Sequence[Result]) -> str:
     root = ElementTree.Element("testsuites", name="diagnose")
-    for result in map(without_secrets, results):
+    for result in map(shareable, results):
         suite = _add(root, "testsuite", name=result.input)
         for probe in result.probes:
             _add_case(suite, result, probe)

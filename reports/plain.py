@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from rich.console import Console
 
-from diagnose.privacy import without_secrets
+from diagnose.privacy import shareable
 from diagnose.result import Result
 
 from .terminal import TerminalReporter
@@ -21,10 +21,10 @@ def _captured(show: Callable[[TerminalReporter], None]) -> str:
 def render(results: Sequence[Result]) -> str:
     def show(reporter: TerminalReporter) -> None:
         for result in results:
-            reporter.report(without_secrets(result))
+            reporter.report(shareable(result))
 
     return _captured(show)
 
 
 def render_findings(result: Result, probe: str) -> str:
-    return _captured(lambda reporter: reporter.report_probe(without_secrets(result), probe))
+    return _captured(lambda reporter: reporter.report_probe(shareable(result), probe))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from diagnose.privacy import without_secrets
+from diagnose.privacy import shareable
 from diagnose.result import Finding, Result
 
 from .quiet import DocumentReporter
@@ -54,7 +54,7 @@ def _unchecked(result: Result) -> Iterator[dict[str, Any]]:
 
 
 def render(results: Sequence[Result]) -> str:
-    results = list(map(without_secrets, results))
+    results = list(map(shareable, results))
     found = [
         (each, result.input) for result in results for each in result.findings if not (each.fix and each.fix.applied)
     ]

@@ -9,7 +9,9 @@ from rich.status import Status
 from rich.text import Text
 
 from diagnose.errors import ExitCode
+from diagnose.privacy import without_secrets
 from diagnose.result import Finding, Fix, IpuMemory, ProbeResult, Result
+from diagnose.secrets import redact
 
 from . import host_memory, ipu_memory
 from .device_memory import BAR_WIDTH, breakdown_rows, headline, remarks, suggested
@@ -43,7 +45,7 @@ class TerminalReporter:
         if self._status is None:
             self._status = self._errors.status("")
             self._status.start()
-        self._status.update(_text(message))
+        self._status.update(_text(redact(message)))
 
     def finish(self) -> None:
         """Each result was shown as it came."""
@@ -57,11 +59,12 @@ class TerminalReporter:
         if findings:
             self._line(("From the source alone:", "bold"))
             for finding in findings:
-                self._wrapped(f"{location(finding)}  ", finding.message, indent=2, hanging=2)
+                self._wrapped(redact(f"{location(finding)}  "), redact(finding.message), indent=2, hanging=2)
             self._line()
 
     def report(self, result: Result) -> None:
         self.close()
+        result = without_secrets(result)
         if result.error:
             self._errors.print(_text("diagnose: ", result.error), soft_wrap=True)
             return

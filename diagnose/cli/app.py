@@ -6,13 +6,15 @@ import os
 import signal
 import sys
 import traceback
+from contextlib import redirect_stderr
 from importlib import import_module
+from typing import Any, TextIO, cast
 
 import typer
 
 from diagnose.cli.words import own_and_theirs
 from diagnose.errors import ExitCode, UsageError
-from diagnose.secrets import redact
+from diagnose.secrets import redact, remember_arguments
 
 # Each a function in the module of its name. `--help` imports them all, so they import their work only when run.
 _COMMANDS = ("check", "explain", "init", "profile", "report", "reproduce", "rule")
@@ -34,7 +36,26 @@ def _app(words: list[str]) -> typer.Typer:
     return app
 
 
+class _Masking:
+    """Standard error is a CI log too, and typer prints there what it could not parse."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(redact(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def run(words: list[str]) -> int:
+    remember_arguments(words)
+    with redirect_stderr(cast(TextIO, _Masking(sys.stderr))):
+        return _run(words)
+
+
+def _run(words: list[str]) -> int:
     own, theirs = own_and_theirs(words)
     try:
         _app(own)(own, prog_name="diagnose", obj=theirs)
@@ -46,7 +67,7 @@ def run(words: list[str]) -> int:
         print(f"diagnose: {error}", file=sys.stderr)
         return ExitCode.USAGE
     except Exception:
-        print(redact(traceback.format_exc()), file=sys.stderr)
+        print(traceback.format_exc(), file=sys.stderr)
         print("diagnose: this is a bug in diagnose, not in your job. Please report it.", file=sys.stderr)
         return ExitCode.INTERNAL
     return ExitCode.CLEAN

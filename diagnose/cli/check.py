@@ -39,6 +39,7 @@ def check(
     output_format: report_options.Format = None,
     html: report_options.Html = None,
     private: report_options.Private = False,
+    include_data: report_options.IncludeData = False,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0.1, help="For each rehearsal.  [default: 120]")
     ] = None,
@@ -56,7 +57,9 @@ def check(
 ) -> None:
     """Rehearse a job and report what will go wrong. The script's own arguments go after `--`."""
     from diagnose.cli.checking import Checking, Output
+    from diagnose.privacy import Disclosure
     from diagnose.session import Choices
 
-    checking = Checking(Choices.among(context.params), inputs or [], context.obj, Output(output_format, html, private))
+    output = Output(output_format, html, Disclosure(private, include_data))
+    checking = Checking(Choices.among(context.params), inputs or [], context.obj, output)
     raise typer.Exit(checking.at_every_save() if watch else checking.once())

@@ -13,7 +13,7 @@ from diagnose.errors import ExitCode, UsageError
 from diagnose.html_file import require_writable
 from diagnose.inputs.preparation import split_inputs
 from diagnose.jobs.job import Job
-from diagnose.privacy import made_private
+from diagnose.privacy import Disclosure
 from diagnose.registry import load_reporter
 from diagnose.result import Result, overall_exit_code
 from diagnose.session import Choices, Plan, Session
@@ -25,9 +25,9 @@ _WHOLE_DOCUMENTS = ("sarif", "junit")
 
 @dataclass(frozen=True)
 class Output:
-    format: str | None = None
-    html: Path | None = None
-    private: bool = False
+    format: str | None
+    html: Path | None
+    disclosure: Disclosure
 
 
 class Checking:
@@ -36,14 +36,15 @@ class Checking:
         if not inputs and not choices.model:
             raise UsageError("Give the script, notebook or config to check, or a --model: diagnose check INPUT")
         self._names, self._overlays = split_inputs(inputs, Path.cwd(), has_model=bool(choices.model), fixes=choices.fix)
-        if output.private and choices.diff:
+        if output.disclosure.private and choices.diff:
             raise UsageError("--diff prints source, which --private leaves out. Give only one of them.")
         if output.html:
             require_writable(output.html)
         self._arguments, self._output = arguments, output
         self._format = output.format or self._plan.settings.format
         self._reporter = load_reporter("diff" if choices.diff and self._format == "text" else self._format)
-        self._session = Session(self._reporter.progress, (lambda _: None) if output.private else self._reporter.preview)
+        preview = (lambda _: None) if output.disclosure.private else self._reporter.preview
+        self._session = Session(self._reporter.progress, preview)
 
     def once(self) -> ExitCode:
         with closing(self._reporter), self._session:
@@ -78,7 +79,7 @@ class Checking:
 
     def _check(self, name: str | None, on_read: Callable[[Job], None] = lambda _: None) -> Result:
         result = self._session.check(self._plan, name, self._arguments, self._overlays, on_read)
-        result = made_private(result) if self._output.private else result
+        result = self._output.disclosure.applied_to(result)
         self._reporter.report(result)
         return result
 

@@ -15,8 +15,10 @@ def report(
     html: report_options.Html = None,
     output_format: report_options.Format = None,
     private: report_options.Private = False,
+    include_data: report_options.IncludeData = False,
 ) -> None:
     """Render saved results, and run nothing."""
     from diagnose.cli.reporting import render_saved
+    from diagnose.privacy import Disclosure
 
-    render_saved(files, html, output_format, private)
+    render_saved(files, html, output_format, Disclosure(private, include_data))

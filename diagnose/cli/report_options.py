@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Format = Annotated[str | None, typer.Option("--format", metavar="text|json|sarif|junit", help="[default: text]")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained report with pictures.")]
 Private = Annotated[bool, typer.Option("--private", help="Leave source code and data samples out of all output.")]
+IncludeData = Annotated[
+    bool, typer.Option("--include-data", help="Put text and values of the training data into the reports.")
+]
 
 
 def save_html(results: Sequence["Result"], path: Path) -> None:

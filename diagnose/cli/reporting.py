@@ -8,7 +8,7 @@ from diagnose import saved
 from diagnose.cli import report_options
 from diagnose.errors import UsageError
 from diagnose.html_file import require_writable
-from diagnose.privacy import made_private
+from diagnose.privacy import Disclosure
 from diagnose.profiling.recording import FORMAT, load_recording
 from diagnose.profiling.result import as_result
 from diagnose.profiling.summary import summarise
@@ -20,10 +20,12 @@ _MAX_BYTES = 256 * MIB
 _FORMAT_WITHIN = 64
 
 
-def render_saved(files: list[str], html: Path | None, output_format: str | None, private: bool) -> None:
+def render_saved(files: list[str], html: Path | None, output_format: str | None, disclosure: Disclosure) -> None:
     if html:
         require_writable(html)
-    results = [made_private(result) if private else result for name in files for result in _read(name)]
+    results = [disclosure.applied_to(result) for name in files for result in _read(name)]
+    if disclosure.include_data and (bare := next((each for each in results if each.data == "left_out"), None)):
+        print(f"The result of {bare.input!r} holds no data. For that, check it with --include-data.", file=sys.stderr)
     if output_format or not html:
         if profiled := next((result.input for result in results if result.profile), None):
             raise UsageError(

@@ -16,6 +16,7 @@ from diagnose.host.record import Sampling
 from diagnose.html_file import require_writable
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.program import Program
+from diagnose.privacy import Disclosure
 from diagnose.probe import Case, Placing, Probe, Tracing
 from diagnose.registry import load_probes, load_reporter
 from diagnose.rehearsal.client import Rehearser
@@ -25,7 +26,7 @@ from diagnose.scratch import Scratch
 from diagnose.sizes import MIB, format_size
 
 
-def show_examples(probe: str | None, html: Path | None) -> ExitCode:
+def show_examples(probe: str | None, html: Path | None, disclosure: Disclosure) -> ExitCode:
     probes = load_probes()
     chosen = [each for each in probes if probe in (None, each.name)]
     if not chosen:
@@ -37,7 +38,7 @@ def show_examples(probe: str | None, html: Path | None) -> ExitCode:
         outcomes = [show_example(each, probes, rehearser, results.append) for each in chosen]
     print(f"\n{sum(outcomes)} of {len(outcomes)} examples failed, were found and were fixed as they should.")
     if html:
-        report_options.save_html(results, html)
+        report_options.save_html(list(map(disclosure.applied_to, results)), html)
     return ExitCode.CLEAN if all(outcomes) else ExitCode.FINDINGS
 
 

@@ -3,9 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
+from diagnose.engine.repair import Repair
 from diagnose.pictures import Pictures
 from diagnose.probe import Case, Probe
-from diagnose.result import Memory
+from diagnose.result import Fixed, Memory, Result
+
+
+def add_figures(result: Result, probes: Sequence[Probe], repair: Repair) -> None:
+    """Those of the job as it was given, with all verified fixes, and as `--fix` left it."""
+
+    def figures_of(cases: Sequence[Case]) -> Fixed:
+        return Fixed(memory_of(probes, cases), pictures_of(probes, cases))
+
+    cases = [state.case for state in repair.states]
+    given = figures_of(cases[:1])
+    result.memory, result.pictures = given.memory, given.pictures
+    if len(cases) == 1:
+        return
+    result.fixed = figures_of(cases[-1:])
+    result.memory, result.pictures = memory_of(probes, cases), pictures_of(probes, cases[:-1])
+    parts = {**vars(given.memory), **vars(given.pictures)}
+    shown = {**vars(result.memory), **vars(result.pictures)}
+    result.behind_fix = [name for name, part in shown.items() if part and not parts[name]]
+    if any(each.fix and each.fix.applied for each in result.findings) and repair.to_be_written is not repair.state:
+        result.written = figures_of([repair.to_be_written.case])
 
 
 def memory_of(probes: Sequence[Probe], cases: Sequence[Case]) -> Memory:

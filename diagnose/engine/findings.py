@@ -1,10 +1,11 @@
 """Turns what the engine tracked into the parts of a Result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from diagnose.engine.repair import Tracked
 from diagnose.evidence import Evidence, Site
 from diagnose.jobs.job import Job
+from diagnose.probe import Coverage
 from diagnose.result import ExcerptLine, Finding
 from diagnose.secrets import redact
 
@@ -18,7 +19,7 @@ def to_finding(job: Job, tracked: Tracked) -> Finding:
         code=found.rule.code,
         probe=found.probe,
         severity=found.problem.severity,
-        message=redact(found.problem.message),
+        message=found.problem.message,
         file=job.display_name(site.file) if site else job.name,
         line=line,
         cell=cell,
@@ -26,8 +27,9 @@ def to_finding(job: Job, tracked: Tracked) -> Finding:
         fix=tracked.fix,
         advice=found.problem.advice,
         excerpt=list(_excerpt(job, site)) if site else [],
-        behind_fix=tracked.behind_fix,
+        behind_fix=tracked.fixes_before > 0,
         title=found.rule.summary,
+        fixes_before=tracked.fixes_before,
     )
 
 
@@ -40,6 +42,22 @@ def _excerpt(job: Job, site: Site) -> Iterator[ExcerptLine]:
         text = source.lines[number - 1].rstrip()
         if text and cell == source.position(site.line)[0]:
             yield ExcerptLine(line, redact(text)[:_MAX_LINE])
+
+
+def labelled_details(fixed: Coverage, on_disk: Coverage | None, *, has_failed: bool, is_written: bool) -> list[str]:
+    """What a probe saw of a job that has verified fixes. `on_disk` is None if all of them were written."""
+
+    def labelled(label: str, details: Sequence[str]) -> list[str]:
+        return [f"{label}: {details[0]}", *details[1:]] if details else []
+
+    if on_disk is None:
+        return labelled("with the fixes", fixed.details)
+    if on_disk.status == "inconclusive":
+        unseen = ["checked only with the fixes"] if fixed.status == "passed" and not has_failed else []
+        return labelled("only with the fixes" if unseen else "with the fixes", fixed.details) or unseen
+    now = labelled("with the applied fixes" if is_written else "before the fixes", on_disk.details)
+    is_news = fixed.details != on_disk.details and (has_failed or fixed.status != on_disk.status)
+    return now + labelled("with all fixes" if is_written else "with the fixes", fixed.details) * is_news
 
 
 def rehearsal_notes(job: Job, evidence: Evidence) -> Iterator[str]:
@@ -61,4 +79,4 @@ def rehearsal_notes(job: Job, evidence: Evidence) -> Iterator[str]:
     if (evidence.finished or evidence.runs) and not evidence.kernel_guard:
         yield "with native code unguarded, as --allow-unguarded permits"
     if evidence.withheld:
-        yield redact(f"without {', '.join(evidence.withheld)}")
+        yield f"without {', '.join(evidence.withheld)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from diagnose.engine.assess import Assessment, Assessor, Found, Key
 from diagnose.engine.verify import Verdict, judge
@@ -10,11 +11,12 @@ from diagnose.evidence import Site
 from diagnose.fixes.patch import Patch
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Edit
+from diagnose.privacy.sorting import DataSorter
 from diagnose.probe import Candidate
 from diagnose.result import Fix
-from diagnose.secrets import redact
 
 _MAX_CANDIDATES = 6
+_TELLING_START = 40  # A figure may hold an exception that is cut short.
 
 
 @dataclass(eq=False)
@@ -23,7 +25,7 @@ class Tracked:
 
     found: Found
     site: Site | None
-    behind_fix: bool
+    fixes_before: int
     fix: Fix | None = None
     edits: list[Edit] = field(default_factory=list)
     attempted: bool = False
@@ -42,6 +44,9 @@ class Repair:
         self.patch = Patch(job)
         self._states = [first]  # Of the original, then after each verified fix.
         self.tracked: dict[Key, Tracked] = {}
+        self.sorter = DataSorter(job)
+        self.sorter.see(first.case)
+        self.to_be_written = first  # The job with the fixes that `to_write` chose.
         self._assessor = assessor
         self._wanted = wanted
         self._progress = progress
@@ -60,7 +65,7 @@ class Repair:
         for found in self.state.found:
             site = self.patch.original_site(found.problem.site)
             if found.key not in self.tracked and self._wanted(found, site):
-                self.tracked[found.key] = Tracked(found, site, behind_fix=bool(self.patch.edits))
+                self.tracked[found.key] = Tracked(found, site, fixes_before=len(self._verified))
 
     def run(self) -> None:
         while True:
@@ -101,6 +106,7 @@ class Repair:
                 break
             self._progress(f"verifying a fix for {found.rule.code}")
             result = self._assessor.assess(self.patch.plus(edits).job())
+            self.sorter.see(result.case)
             outcomes.append((candidate, edits, judge(found, before, result), result))
             if outcomes[-1][2].status == "verified" and (
                 found.rule.ranked or result.faults.keys() <= before.faults.keys()
@@ -119,12 +125,15 @@ class Repair:
             candidate.summary, candidate.safe, original.diff(fixed), verdict.status, reason=verdict.reason
         )
         if fixed.command and fixed.command is not original.command:
-            tracked.fix.command = redact(fixed.command.text.strip())
+            tracked.fix.command = fixed.command.text.strip()
             tracked.fix.reason = verdict.reason or "it changes the command line, so --fix cannot write it"
         if after and verdict.status == "verified":
-            tracked.fix.before = found.effect(before.case).figures
-            effect = found.effect(after.case)
-            tracked.fix.after = effect.figures
+            effect, is_the_crash = found.effect(after.case), found.problem.explains_crash
+            was = found.effect(before.case).figures
+            tracked.fix.before = was if is_the_crash else _without_crash(was, before, "stops at another fault")
+            outcome = f"{'gets past this, and ' * is_the_crash}stops at another fault"
+            tracked.fix.after = _without_crash(effect.figures, after, outcome)
+            tracked.fix.number = len(self._verified) + 1
             if effect.caveat and candidate.safe:
                 tracked.fix.safe, tracked.fix.summary = False, f"{candidate.summary} {effect.caveat}"
             self._accept(tracked, after)
@@ -159,6 +168,7 @@ class Repair:
         else:
             self._progress("verifying the fixes that will be written")
             state = self._assessor.assess(job)
+            self.sorter.see(state.case)
             sound = state.faults.keys() <= self.tracked.keys()
             unproved = [
                 each
@@ -169,7 +179,14 @@ class Repair:
                 return unproved, "it was verified only together with another fix"
         if state.evidence.crash and self._states[0].evidence.finished:
             return chosen[-1:], "the job runs now, and would stop at the fault that this fix uncovers"
+        self.to_be_written = state
         return [], ""
+
+
+def _without_crash(figures: dict[str, Any], state: Assessment, instead: str) -> dict[str, Any]:
+    """Beside a fix, the exception of another fault would read as its doing."""
+    start = crash.headline[:_TELLING_START] if (crash := state.evidence.crash) else None
+    return {name: instead if start and start in str(value) else value for name, value in figures.items()}
 
 
 def _trouble(after: Assessment | None) -> tuple[bool, int]:

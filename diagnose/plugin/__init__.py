@@ -27,6 +27,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--diagnose-html", metavar="FILE", help="Write one report of all that was checked.")
     group.addoption("--diagnose-private", action="store_true", help="Leave source and data out of the jobs' reports.")
     group.addoption(
+        "--diagnose-include-data", action="store_true", help="Put text and values of the data into those reports."
+    )
+    group.addoption(
         "--diagnose-memory-tolerance",
         metavar="PERCENT",
         default="10",

@@ -11,8 +11,9 @@ from diagnose import api
 from diagnose.errors import UsageError
 from diagnose.plugin import DEVICE_MARKER, HOST_MARKER
 from diagnose.plugin.usage import largest, measured
+from diagnose.privacy import shareable
 from diagnose.result import Result
-from diagnose.secrets import scrub
+from diagnose.secrets import redact
 from diagnose.sizes import format_size, parse_size
 
 
@@ -86,9 +87,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         api.listeners.append(listener)
         stack.callback(api.listeners.remove, listener)
         yield
+    results = list(map(shareable, results))
     failures = [] if device is None else list(_on_device(results, device))
     if usage and host is not None:
         failures += _excess("The test", usage.peak_bytes, "of RAM (measured)", host, usage.contributors)
         failures += _in_ram(results, host)
     if failures:
-        pytest.fail(scrub("\n\n".join(failures)), pytrace=False)
+        pytest.fail(redact("\n\n".join(failures)), pytrace=False)

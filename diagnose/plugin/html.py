@@ -8,8 +8,8 @@ import pytest
 from diagnose import api, saved
 from diagnose.errors import UsageError
 from diagnose.html_file import require_writable, write_html
-from diagnose.plugin.listing import refuse_scripts
-from diagnose.privacy import made_private
+from diagnose.plugin.listing import disclosure_of, refuse_scripts
+from diagnose.privacy import shareable
 from diagnose.result import Result
 
 _ATTRIBUTE = "diagnose_results"
@@ -18,23 +18,23 @@ _ATTRIBUTE = "diagnose_results"
 class HtmlReport:
     def __init__(self, config: pytest.Config) -> None:
         self._path = config.invocation_params.dir / config.option.diagnose_html
-        self._is_private = config.option.diagnose_private
         self._writes = not hasattr(config, "workerinput") and not config.option.collectonly
         self._unsent: list[str] = []
         self._gathered: dict[tuple[str, str], list[Result]] = {}
         self._outcome = ""
-        if self._writes:
-            try:
+        try:
+            self._disclosure = disclosure_of(config)
+            if self._writes:
                 require_writable(self._path)
                 if not config.pluginmanager.has_plugin("diagnose-jobs"):
                     refuse_scripts(config, ())
-            except UsageError as error:
-                raise pytest.UsageError(f"diagnose: {error}") from None
+        except UsageError as error:
+            raise pytest.UsageError(f"diagnose: {error}") from None
         api.listeners.append(self._take)
         config.add_cleanup(lambda: api.listeners.remove(self._take))
 
     def _take(self, result: Result) -> None:
-        self._unsent.append(saved.dumps(made_private(result) if self._is_private else result))
+        self._unsent.append(saved.dumps(shareable(self._disclosure.applied_to(result))))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:

@@ -1,6 +1,7 @@
 """Collects one test for each job and probe."""
 
 import os
+import traceback
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,23 +10,23 @@ import pytest
 
 from diagnose import api
 from diagnose.errors import UsageError
-from diagnose.plugin.listing import Listed, listed_jobs
-from diagnose.privacy import made_private
+from diagnose.plugin.listing import Listed, disclosure_of, listed_jobs
+from diagnose.privacy import shareable
+from diagnose.privacy.first_release import without_quotations
 from diagnose.registry import render_findings
 from diagnose.result import Result
-from diagnose.secrets import scrub
+from diagnose.secrets import redact
 from diagnose.session import Session
 
 
 class Jobs:
     def __init__(self, config: pytest.Config) -> None:
         try:
-            self._listed = listed_jobs(config)
+            self._listed, self._disclosure = listed_jobs(config), disclosure_of(config)
         except UsageError as error:
             raise pytest.UsageError(f"diagnose: {error}") from None
         self._by_real_path = {os.path.realpath(path): jobs for path, jobs in self._listed.items()}
         self._adds_all = config.args_source is not config.ArgsSource.ARGS
-        self._is_private = config.option.diagnose_private
         self._session = Session()
         self._results: dict[Listed, Result] = {}
         config.add_cleanup(self._session.close)
@@ -35,7 +36,7 @@ class Jobs:
             result = self._session.check(job.plan, job.name, job.arguments)
             if len(self._listed[job.path]) > 1:
                 result.input = f"{result.input} {job.variant}".strip()
-            self._results[job] = made_private(result) if self._is_private else result
+            self._results[job] = shareable(self._disclosure.applied_to(result))
             for listener in api.listeners:
                 listener(self._results[job])
         return self._results[job]
@@ -99,17 +100,21 @@ class ProbeItem(pytest.Item):
         self._owner, self._job, self._probe = owner, job, probe
 
     def runtest(self) -> None:
-        result = self._owner.result_of(self._job)
+        try:
+            result = self._owner.result_of(self._job)
+        except Exception:  # A bug of ours. pytest's own traceback would show the job's arguments.
+            lines = map(without_quotations, redact(traceback.format_exc()).splitlines())
+            raise pytest.fail.Exception("\n".join(lines), pytrace=False) from None
         if result.error:
-            pytest.fail(scrub(result.error), pytrace=False)
+            pytest.fail(result.error, pytrace=False)
         probe = next(each for each in result.probes if each.name == self._probe)
         findings = render_findings(result, probe.name)
-        unfinished = scrub(f"Not fully checked, so this is not a pass: {probe.reason}")
+        unfinished = f"Not fully checked, so this is not a pass: {probe.reason}"
         if probe.status == "failed":
             pytest.fail("\n\n".join([findings, *([unfinished] if probe.reason else [])]), pytrace=False)
         if probe.status == "inconclusive":
             pytest.fail(unfinished, pytrace=False)
-        said = scrub("; ".join(filter(None, [probe.reason, *probe.details])))
+        said = "; ".join(filter(None, [probe.reason, *probe.details]))
         if probe.status != "passed":
             pytest.skip(f"{probe.name}: {said or probe.status.replace('_', ' ')}")
         self.add_report_section("call", "diagnose", "\n\n".join(filter(None, [findings, said])))

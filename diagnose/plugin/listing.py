@@ -14,9 +14,16 @@ import typer
 from diagnose.cli.check import check
 from diagnose.cli.words import own_and_theirs
 from diagnose.errors import UsageError
+from diagnose.privacy import Disclosure
+from diagnose.secrets import redact, remember_arguments
 from diagnose.session import Choices, Plan
 
-_OWN_WAYS = {"html": "--diagnose-html", "private": "--diagnose-private", "output_format": "--junitxml"}
+_OWN_WAYS = {
+    "html": "--diagnose-html",
+    "private": "--diagnose-private",
+    "include_data": "--diagnose-include-data",
+    "output_format": "--junitxml",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +33,20 @@ class Listed:
     path: Path
     plan: Plan
     arguments: list[str]
-    variant: str = ""  # Its own options, which tell apart several jobs of one file.
+    options: str = ""  # Its own, which tell apart several jobs of one file.
+
+    @property
+    def variant(self) -> str:
+        """It becomes part of the tests' names."""
+        return redact(self.options)
 
     @property
     def name(self) -> str:
         return os.path.relpath(self.path, self.plan.cwd)
+
+
+def disclosure_of(config: pytest.Config) -> Disclosure:
+    return Disclosure(config.option.diagnose_private, config.option.diagnose_include_data)
 
 
 def _words(text: str, origin: str) -> list[str]:
@@ -43,6 +59,7 @@ def _words(text: str, origin: str) -> list[str]:
 def _plan(cwd: Path, *word_lists: list[str]) -> tuple[Plan, list[str]]:
     """With the script's own arguments. Later options win."""
     own, theirs = ([word for words in word_lists for word in own_and_theirs(words)[side]] for side in (0, 1))
+    remember_arguments([*own, *theirs])
     app = typer.Typer(add_completion=False)
     app.command(add_help_option=False)(check)
     try:
@@ -60,7 +77,8 @@ def _plan(cwd: Path, *word_lists: list[str]) -> tuple[Plan, list[str]]:
     if parameters["watch"]:
         raise UsageError("A test must end. Run `diagnose check` for --watch.")
     if name := next(filter(parameters.get, _OWN_WAYS), None):
-        raise UsageError(f"--{name.removeprefix('output_')} is not an option of a job. Give pytest {_OWN_WAYS[name]}.")
+        option = name.removeprefix("output_").replace("_", "-")
+        raise UsageError(f"--{option} is not an option of a job. Give pytest {_OWN_WAYS[name]}.")
     return Plan(Choices.among(parameters), cwd), theirs
 
 
@@ -95,7 +113,7 @@ def listed_jobs(config: pytest.Config) -> dict[Path, list[Listed]]:
     common, cwd = _words(config.option.diagnose_options, "--diagnose-options"), config.invocation_params.dir
     jobs: dict[Path, list[Listed]] = {}
     for job in _from_ini(config, common):
-        if all(job.variant != known.variant for known in jobs.setdefault(job.path, [])):
+        if all(job.options != known.options for known in jobs.setdefault(job.path, [])):
             jobs[job.path].append(job)
     if config.option.diagnose and config.args_source is config.ArgsSource.ARGS:
         plan, arguments = _plan(cwd, common)

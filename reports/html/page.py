@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from diagnose.privacy import without_secrets
+from diagnose.privacy import shareable
 from diagnose.result import Result
 
 from .. import words
@@ -61,7 +61,7 @@ def _page() -> jinja2.Template:
 def render(results: Sequence[Result]) -> str:
     script = _read("page.js")
     return _page().render(
-        jobs=[(each, verdict_of(each), figures_of(each)) for each in map(without_secrets, results)],
+        jobs=[(each, verdict_of(each), figures_of(each)) for each in map(shareable, results)],
         style=Markup(_read("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -105,8 +105,8 @@ def test_the_example_shows_the_answer_as_supervised_unless_it_holds_a_secret(is_
     if is_secret:
         Path("train.py").write_text(f"import os\nos.environ['MY_TOKEN'] = 'w2 w3 w4 w5'\n{LANGUAGE_MODEL}")
 
-    rows = diagnose.check("train.py", select=["labels"]).pictures.example
+    rows = diagnose.check("train.py", select=["labels"], include_data=True).pictures.example
 
     supervised = [token.text for row in rows for token in row.tokens if token.supervised and not token.target]
-    assert supervised == ([] if is_secret else ["w20", "w21", "w22", "w23", "w24", "[EOS]"])
-    assert is_secret or rows[0].tokens[-1].padding
+    assert supervised == [*([""] if is_secret else ["w20", "w21", "w22", "w23", "w24"]), "[EOS]"]
+    assert rows[0].tokens[-1].padding

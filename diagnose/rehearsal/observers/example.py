@@ -1,14 +1,13 @@
 """Spells out one row of a batch, with what the loss asks of each token."""
 
-import itertools
 import re
 from dataclasses import replace
 from typing import Any
 
 from diagnose.evidence import Model
-from diagnose.pictures import Token, TokenRow
+from diagnose.pictures import TargetKind, Token, TokenKind, TokenRow, in_runs
 from diagnose.rehearsal.observers.losses import LossCall
-from diagnose.secrets import scrub
+from diagnose.secrets import redact
 
 _HEAD, _TAIL = 120, 80  # An answer and its end token come last.
 _LONGEST_TOKEN = 40
@@ -17,28 +16,52 @@ _LONGEST_TOKEN = 40
 class _Speller:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
+        added = getattr(tokenizer, "added_tokens_decoder", {})
+        self._special = {*getattr(tokenizer, "all_special_ids", ()), *(n for n, each in added.items() if each.special)}
 
-    def __call__(self, *numbers: int) -> str:
+    def _decode(self, *numbers: int) -> str:
         try:
             return str(self._tokenizer.decode(list(numbers))) or " ".join(map(str, numbers))
         except Exception:  # There is no tokenizer, or these are not its tokens.
             return " ".join(map(str, numbers))
 
+    def token(self, number: int, supervised: bool = False, padding: bool = False) -> Token:
+        kind: TokenKind = "special" if number in self._special else "text"
+        kind = "end" if number == getattr(self._tokenizer, "eos_token_id", None) else kind
+        return Token(self._decode(number)[:_LONGEST_TOKEN], supervised, padding=padding, kind=kind)
+
     def holds_secret(self, numbers: list[int]) -> bool:
         """Once it is cut into tokens, no later search would find it."""
-        text = self(*(number for number in numbers if number >= 0))
-        return any(scrub(each) != each for each in (text, re.sub(r" ?([-_/:@=]) ?", r"\1", text)))
+        text = self._decode(*(number for number in numbers if number >= 0))
+        return any(redact(each) != each for each in (text, re.sub(r" ?([-_/:@=]) ?", r"\1", text)))
 
 
 def _row(name: str, tokens: list[Token]) -> TokenRow:
-    joined = [
-        replace(token, text=token.text[:_LONGEST_TOKEN], repeats=len(list(run)))
-        for token, run in itertools.groupby(tokens)
-    ]
+    joined = in_runs(tokens)
     if len(joined) <= _HEAD + _TAIL:
         return TokenRow(name, joined)
     left_out = sum(token.repeats for token in joined[_HEAD:-_TAIL])
     return TokenRow(name, joined[:_HEAD] + joined[-_TAIL:], left_out, _HEAD)
+
+
+def _class_kind(call: LossCall, target: float) -> TargetKind:
+    return "class" if call.loss.target_is_float or 0 <= target < call.loss.classes else "no such class"
+
+
+def _label(call: LossCall, label: float) -> Token:
+    counts = label != call.loss.ignore_index
+    is_wrong = counts and call.loss.kind == "classes" and _class_kind(call, label) == "no such class"
+    return Token(f"{label:g}", counts, kind="label", target_kind="no such class" if is_wrong else None)
+
+
+def _with_target(token: Token, target: int, inputs: list[int], place: int, spell: _Speller) -> Token:
+    if target == inputs[place]:
+        return replace(token, supervised=True)
+    wanted = spell.token(target)
+    kind: TargetKind = "another token" if wanted.kind == "text" else "special"
+    if kind != "special" and target in inputs[max(place - 1, 0) : place + 2]:
+        kind = "next token" if inputs[place + 1 : place + 2] == [target] else "previous token"
+    return replace(token, supervised=True, target=wanted.text, target_kind=kind)
 
 
 def describe_example(call: LossCall, model: Model | None, tokenizer: Any) -> list[TokenRow]:
@@ -50,23 +73,30 @@ def describe_example(call: LossCall, model: Model | None, tokenizer: Any) -> lis
     inputs, spell = tokens[row].tolist(), _Speller(tokenizer)
     padding = (mask[row] == 0).tolist() if mask is not None else [False] * len(inputs)
     targets = grid[row].tolist() if grid is not None else []
-    if spell.holds_secret(inputs) or spell.holds_secret(targets):
-        return []
-    given = [Token(spell(number), False, padding=pad) for number, pad in zip(inputs, padding, strict=True)]
+    given = [spell.token(number, padding=pad) for number, pad in zip(inputs, padding, strict=True)]
+    others = []
     if grid is None:
         if len(call.target) != len(tokens) or call.target[row].numel() != 1:
             return []
-        label = call.target[row].item()
-        return [_row("input", given), _row("label", [Token(f"{label:g}", label != ignored)])]
-    if model.encoder_decoder:
-        wanted = [Token(str(each), False) if each == ignored else Token(spell(each), True) for each in targets]
-        return [_row("input", given), _row("target", wanted)]
-    if not 0 <= len(inputs) - len(targets) <= 1:
+        others = [_row("label", [_label(call, call.target[row].item())])]
+    elif model.encoder_decoder:
+        pad, skipped = getattr(tokenizer, "pad_token_id", None), Token(str(ignored), False, kind="ignored")
+        wanted = [skipped if each == ignored else spell.token(each, True) for each in targets]
+        wanted = [
+            replace(each, padding=each.kind != "end" and n == pad) for each, n in zip(wanted, targets, strict=True)
+        ]
+        others = [_row("target", wanted)]
+    elif 0 <= len(inputs) - len(targets) <= 1:
+        # A causal model's output at one position is its guess at the next.
+        for place, target in enumerate(targets, start=model.causal):
+            if target == ignored or place >= len(given):
+                continue
+            if model.causal or model.masked_lm:
+                given[place] = _with_target(given[place], target, inputs, place, spell)
+            else:
+                kind = _class_kind(call, target)
+                given[place] = replace(given[place], supervised=True, target=str(target), target_kind=kind)
+    else:
         return []
-    are_tokens = model.causal or model.masked_lm
-    # A causal model's output at one position is its guess at the next.
-    for place, target in enumerate(targets, start=model.causal):
-        if target != ignored and place < len(given):
-            other = None if are_tokens and target == inputs[place] else spell(target) if are_tokens else str(target)
-            given[place] = replace(given[place], supervised=True, target=other and other[:_LONGEST_TOKEN])
-    return [_row("input", given)]
+    rows = [_row("input", given), *others]
+    return [each.without_text() for each in rows] if any(map(spell.holds_secret, (inputs, targets))) else rows

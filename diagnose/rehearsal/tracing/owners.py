@@ -1,4 +1,4 @@
-"""Notes which module each weight, gradient and piece of optimizer state belongs to."""
+"""Names modules, and notes which one each weight, gradient and piece of optimizer state belongs to."""
 
 import re
 from typing import Any
@@ -6,6 +6,13 @@ from typing import Any
 import torch
 
 from diagnose.rehearsal.tracing.ledger import Ledger
+
+_WRAPPERS = re.compile(r"^(?:module\.)?(?:base_model\.model(?:\.|$))?|_(?:fsdp|checkpoint)_wrapped_module\.?")
+
+
+def module_path(name: str) -> str:
+    """`layers.7.mlp.up_proj` is one of `layers.*.mlp.up_proj`, whatever wraps it."""
+    return re.sub(r"\.\d+", ".*", _WRAPPERS.sub("", name).rstrip("."), count=1)
 
 
 class Owners:
@@ -15,8 +22,7 @@ class Owners:
 
     def learn(self, model: Any) -> None:
         for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-            module = name.removeprefix("base_model.model.").rpartition(".")[0]
-            self._names[id(tensor)] = re.sub(r"\.\d+", ".*", module, count=1)
+            self._names[id(tensor)] = module_path(name.rpartition(".")[0])
             self._note(tensor, tensor)
 
     def follow(self, optimizer: Any) -> None:

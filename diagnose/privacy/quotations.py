@@ -1,0 +1,72 @@
+"""Gathers the text that a rehearsal took from the job, and finds it again in what the rules wrote."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from dataclasses import is_dataclass, replace
+from typing import Any
+
+from diagnose.evidence import Evidence, Quotation, Stop
+from diagnose.probe import Case
+from diagnose.secrets import shared_start
+
+_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Invalid): (.+)", re.DOTALL)
+_ANCHOR = 32  # So many characters in a row are no coincidence.
+_OPENS_A_QUOTATION = ("'", '"', "`", "(", ": ", ", ")
+
+
+def _parts(value: Any) -> Iterator[Stop | str]:
+    if isinstance(value, Stop | str):
+        yield value
+    if isinstance(value, list):
+        for each in value:
+            yield from _parts(each)
+    elif is_dataclass(value) and not isinstance(value, Quotation):
+        yield from _parts([each for name, each in vars(value).items() if name not in ("output", "example")])
+
+
+def _undescribed(part: Stop | str) -> str | None:
+    """An exception's text that was recorded in passing, in any field of the evidence."""
+    if isinstance(part, Stop):
+        return part.message if part.kind == "exception" else None
+    found = _EXCEPTION.search(part)
+    return found[1] if found else None
+
+
+def evidence_of(case: Case) -> list[Evidence]:
+    runs = case.host.runs if case.host else []
+    return [case.evidence, *(each.evidence for each in (case.trace, *runs) if each)]
+
+
+def quotations_of(case: Case) -> Iterator[Quotation]:
+    everything = evidence_of(case)
+    described = [each for evidence in everything for each in evidence.quotations]
+    yield from described
+    stops = [case.outline.stop, *case.outline.unsized] if case.outline else []
+    for text in filter(None, map(_undescribed, _parts([*everything, *stops]))):
+        if not any(each.text and (each.text in text or each.text.startswith(text[:_ANCHOR])) for each in described):
+            yield Quotation(text)
+    lines = {line.strip() for evidence in everything for line in evidence.output.splitlines()}
+    yield from (Quotation(line, library_files=[argparse.__file__] * (": error: " in line)) for line in sorted(lines))
+
+
+def forms_of(quotation: Quotation) -> Iterator[Quotation]:
+    """A rule may quote all of it, its `repr` or its first sentence."""
+    text = quotation.text
+    forms = {text, text.rstrip("."), repr(text)[1:-1], text.split(". ")[0].rstrip(".")}
+    return (replace(quotation, text=each) for each in sorted(forms) if each)
+
+
+def places_of(quoted: str, text: str) -> Iterator[tuple[int, int, int]]:
+    """Where a text holds the quotation or a long part of it: the start in each, and the length."""
+    if len(quoted) <= _ANCHOR:
+        for found in re.finditer(rf"{re.escape(quoted)}(?!\w)", text) if quoted in text else ():
+            before = text[: found.start()]
+            if before.endswith(_OPENS_A_QUOTATION) or quoted == text:
+                yield 0, found.start(), len(quoted)
+        return
+    for offset in (*range(0, len(quoted) - _ANCHOR, _ANCHOR // 2), len(quoted) - _ANCHOR):
+        start = -1
+        while (start := text.find(quoted[offset : offset + _ANCHOR], start + 1)) >= 0:
+            back = len(shared_start(quoted[:offset][::-1], text[:start][::-1]))
+            yield offset - back, start - back, back + len(shared_start(quoted[offset:], text[start:]))

@@ -1,0 +1,156 @@
+"""Tells the wording of a message from the values in it. Whatever no code accounts for may be data."""
+
+import ast
+import builtins
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from diagnose.evidence import Quotation
+from diagnose.jobs.config_file import ConfigFile
+from diagnose.jobs.job import Job
+from diagnose.privacy import literals
+
+Span = tuple[int, int]
+
+_PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[-.\d]*[a-z]")
+_QUOTED = re.compile(r"""(?<!\w)b?(['"`])(?:\\.|.)*?(?:\1(?!\w)|$)""")
+_NUMBER = re.compile(r"(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+|(?:x\d+)+)?(?!\w)")
+_OF_CODE = re.compile(
+    r"\w*(?:Error|Exception|Tensor)|None(?:Type)?|True|False|torch|numpy|Size|ndarray|nan|inf|cuda|cpu|mps"
+    r"|u?int\d+|b?float\d+|[bf]f?p?(?:16|32)|x|and|or"
+)
+# The names of options, source files and classes.
+_NAMED = re.compile(r"(?<!\w)--[a-z][\w-]*|[^\s'\"(]+\.py\b|'[\w.]+' object|(?:module|class|type object) '[\w.]+'")
+_MEASURES = re.compile(r"(?i)size|shape|dim|length|steps|line|column|position|\brows?\b|status|errno|version|expected")
+_A_VALUE = re.compile(r"(?i)(?:value|label|target|index|indice|id|token|class|key)s?\W*(?:is\W*|of\W*)?$")
+_UNIT = re.compile(r" ?(?:[KMGT]i?B|bytes|s)\b")
+# Python's own messages of these kinds quote nothing but names of the code.
+_ABOUT_CODE = ("TypeError", "NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError")
+_END_OF_WORDING = re.compile(r"(?<!\))(?<![Ee]rror): |[{]|$")
+_REACH = {"job": 12, "library": 60, "native code": 60}  # How far before a number a word may say that it is a size.
+
+
+def _phrases(texts: Iterable[object]) -> set[str]:
+    pieces = (" ".join(piece.split()) for text in texts for piece in _PLACEHOLDER.split(str(text)))
+    return {piece for piece in pieces if re.search(r"[^\W\d]", piece)}
+
+
+@lru_cache(maxsize=64)
+def _of_library(file: str) -> tuple[set[str], set[str]]:
+    """Its phrases and its names."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(Path(file).read_bytes())
+    except (OSError, SyntaxError):  # It was generated, or went with the rehearsal's folder.
+        return set(), set()
+    return _phrases(each.value for each in literals.strings(tree)), set(literals.identifiers(tree))
+
+
+def _occurrences(phrase: str, text: str) -> Iterator[Span]:
+    if phrase in text:
+        edges = (r"(?<!\w)" if phrase[0].isalnum() else "", r"(?!\w)" if phrase[-1].isalnum() else "")
+        yield from (found.span() for found in re.finditer(re.escape(phrase).join(edges), text))
+
+
+def _native_wording(quotation: Quotation) -> Iterator[Span]:
+    """No source is at hand. Python, torch and Arrow put a value in quotes or after a colon."""
+    text, kind = quotation.text, quotation.error_type
+    if kind == "KeyError":
+        return
+    end = _END_OF_WORDING.search(text)
+    position, limit = 0, end.start() if end and kind not in _ABOUT_CODE else len(text)
+    quoted = [each.span() for each in _QUOTED.finditer(text)]
+    if kind in _ABOUT_CODE:
+        values = [(start, stop) for start, stop in quoted if not re.fullmatch(r".[\w.]+.", text[start:stop])]
+    else:
+        values = sorted([*quoted, *(each.span() for each in _NUMBER.finditer(text))])
+    for start, stop in [*values, (limit, limit)]:
+        yield position, min(start, limit)
+        position = max(position, stop)
+
+
+def _is_a_measure(quotation: Quotation, number: re.Match[str]) -> bool:
+    before = quotation.text[max(number.start() - _REACH[quotation.raised_by], 0) : number.start()]
+    if _UNIT.match(quotation.text, number.end()):
+        return True
+    return "." not in number[0].rstrip(".") and bool(_MEASURES.search(before)) and not _A_VALUE.search(before)
+
+
+class Wording:
+    """What a job's own code and settings account for."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @cached_property
+    def _own_phrases(self) -> set[str]:
+        job = self._job
+        texts = [str(job.cwd), *job.arguments, *(word.rpartition("=")[2] for word in job.arguments)]
+        for source in job.sources.values():
+            texts += [*(str(each.value) for each in literals.messages(source.tree)), *literals.settings(source.tree)]
+            texts += re.findall(r"[\w./-]+", source.text) if isinstance(source, ConfigFile) else []
+        return _phrases(texts)
+
+    @cached_property
+    def names(self) -> set[str]:
+        trees = (source.tree for source in self._job.sources.values())
+        words = {each for each in self._own_phrases if each.isidentifier()}
+        return {*dir(builtins), *words, *(name for tree in trees for name in literals.identifiers(tree))}
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Those that its names are made of."""
+        return {word for each in self.names | self._own_phrases for word in re.findall(r"[^\W\d_]+", each)}
+
+    def values_in(self, quotation: Quotation) -> list[Span]:
+        text = quotation.text
+        libraries = [_of_library(file) for file in quotation.library_files]
+        phrases = self._own_phrases.union(*(each for each, _ in libraries))
+        names = self.names.union(quotation.class_names, *(each for _, each in libraries))
+        spans = [span for phrase in phrases for span in _occurrences(phrase, text)]
+        spans += [each.span() for each in _NAMED.finditer(text)]
+        spans += _native_wording(quotation) if quotation.raised_by == "native code" else ()
+        # What is accounted for is blanked, and the stretches that are left are judged.
+        rest = list(text)
+        for start, end in spans:
+            rest[start:end] = "\0" * len(rest[start:end])
+        measures = [each.span() for each in _NUMBER.finditer(text) if _is_a_measure(quotation, each)]
+
+        def is_known(word: re.Match[str]) -> bool:
+            is_measure = any(start <= word.start() < end for start, end in measures)
+            return is_measure or word[0] in names or _OF_CODE.fullmatch(word[0]) is not None
+
+        values = [
+            gap.span()
+            for gap in re.finditer(r"[^\0 :,](?:[^\0]*[^\0 :,])?", "".join(rest))
+            if not all(map(is_known, re.compile(r"\w+").finditer(text, *gap.span())))
+            if gap.end() < len(text) or not _is_cut_short(gap[0], phrases)
+        ]
+        return _joined(text, values)
+
+
+def _is_cut_short(ending: str, phrases: set[str]) -> bool:
+    return " " in ending and any(phrase.startswith(ending) for phrase in phrases)
+
+
+def _joined(text: str, values: list[Span]) -> list[Span]:
+    """A row may happen to hold a word of the code, or quotes of its own."""
+    quoted = [each.span() for each in _QUOTED.finditer(text)]
+    around = [(start, end) for start, end in quoted if any(start < stop and begin < end for begin, stop in values)]
+    closing = max(text.rfind(mark) for mark in "'\"") + 1
+    around += [(start, closing) for start, end in around if text[end : end + 1] == " " and _is_unpaired(text[end:])]
+    joined: list[Span] = []
+    for start, end in sorted(values + around):
+        start = len(text[:start].rstrip("{["))
+        if joined and len(text[joined[-1][1] : start].split()) <= 1:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
+
+
+def _is_unpaired(text: str) -> bool:
+    return re.search(r"""['"](?!\w)""", _QUOTED.sub("", text)) is not None

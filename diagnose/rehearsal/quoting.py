@@ -1,0 +1,44 @@
+"""Notes where an exception's text was written, so that reports can tell its wording from the data that it quotes."""
+
+import dis
+import sys
+import traceback
+from collections.abc import Callable
+
+from diagnose.evidence import Quotation
+from diagnose.rehearsal.stage import Stage
+
+_NEAREST_FRAMES = 3  # A message is often built a call or two above the line that raises it.
+
+
+def _is_native(error: BaseException) -> bool:
+    """Python's own errors count too: no `raise` statement made them."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or isinstance(error, SystemExit | Warning):  # Their text is the caller's.
+        return False
+    code = last.tb_frame.f_code
+    return code.co_filename.endswith((".pyx", ".pxi")) or code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+
+
+def quotations_of(
+    stage: Stage, errors: list[BaseException], summary: Callable[[BaseException], str]
+) -> list[Quotation]:
+    """An exit status is no text."""
+    with_text = (each for each in errors if not (isinstance(each, SystemExit) and isinstance(each.code, int)))
+    return [_quotation(stage, each, summary(each)) for each in with_text]
+
+
+def _quotation(stage: Stage, error: BaseException, text: str) -> Quotation:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-_NEAREST_FRAMES:]
+    files = [frame.f_code.co_filename for frame in frames]
+    is_the_jobs = not files or stage.user_file(files[-1]) is not None
+    files.append(getattr(sys.modules.get(type(error).__module__), "__file__", None) or "")
+    return Quotation(
+        text.replace(stage.shadow.root, ""),
+        type(error).__name__,
+        sorted({file for file in files if file.endswith(".py") and not stage.user_file(file)}),
+        sorted({type(value).__name__ for frame in frames for value in list(frame.f_locals.values())}),
+        "native code" if _is_native(error) else "job" if is_the_jobs else "library",
+    )
