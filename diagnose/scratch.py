@@ -35,7 +35,7 @@ class Scratch:
             os.rename(self.path / "lock", self.path / lock_name)
 
     def close(self) -> None:
-        remove_folder(self.path)
+        remove_scratch(self.path)
         self._lock.close()
 
     def __enter__(self) -> Path:
@@ -51,7 +51,17 @@ def _remove_abandoned(parent: Path, lock_name: str) -> None:
             if folder.lstat().st_uid == os.getuid() and not folder.is_symlink():
                 with open(folder / lock_name, "r+b") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    remove_folder(folder)
+                    remove_scratch(folder)
+
+
+def decoy_folder(scratch: Path) -> Path:
+    """For the guard's self-test. It lies beside the scratch folder, since all within that may be written."""
+    return scratch.with_name(f"{scratch.name}.decoys")
+
+
+def remove_scratch(scratch: Path) -> None:
+    for folder in (decoy_folder(scratch), scratch):
+        remove_folder(folder)
 
 
 def remove_folder(folder: Path) -> None:

@@ -43,6 +43,7 @@ class Choices:
     target_len: int | None = None
     mode: str | None = None
     trust_remote_code: bool = False
+    allow_unguarded: bool = False  # No setting gives it, since a pyproject.toml comes with the code that it would free.
 
     @classmethod
     def among(cls, parameters: Mapping[str, Any]) -> Self:
@@ -114,6 +115,7 @@ class Session:
     def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
         if not plan.choices.static:
             self.rehearser = self.rehearser or Rehearser()
+            self.rehearser.allows_unguarded = plan.choices.allow_unguarded
         rehearser = None if plan.choices.static else self.rehearser
         try:
             return Checker(plan.probes, rehearser, options, self.progress, self.preview).check(job)

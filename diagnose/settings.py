@@ -36,6 +36,8 @@ def load_settings(start: Path) -> Settings:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {}).get("diagnose")
     except (OSError, ValueError) as error:
         raise UsageError(f"{path} cannot be read: {error}. Correct it, or run from another folder.") from None
+    if isinstance(table, dict) and table.keys() & {"allow_unguarded", "allow-unguarded"}:
+        raise UsageError(f"{path}: a file cannot switch the guard off. Remove that line, and pass --allow-unguarded.")
     settings = _validated(table, path) if table else Settings()
     if settings.timeout <= 0:
         raise UsageError(f"{path}: [tool.diagnose] timeout must be above 0 seconds.")

@@ -25,8 +25,9 @@ DEFAULT_TIMEOUT = 120.0
 class Rehearser:
     """Owns one server, which pays for the heavy imports once and starts on them at once."""
 
-    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, kernel_guard: bool = True) -> None:
-        self._options = ["--fork"] * fork + ["--kernel-guard"] * kernel_guard
+    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False) -> None:
+        self.allows_unguarded = allows_unguarded
+        self._options = ["--fork"] * fork
         self._connection: Connection | None = None
         with suppress(NoServer):  # Each rehearsal tries again, and gives the cause.
             self._connect()
@@ -78,6 +79,7 @@ class Rehearser:
             is_for_keras=job.is_for_keras,
             trusts_remote_code=job.trusts_remote_code,
             refuses_remote_code=may_allow_code and not job.trusts_remote_code,
+            allows_unguarded=self.allows_unguarded,
             files={str(each.path): base64.b64encode(each.raw).decode() for each in read},
             threads=max(1, (os.cpu_count() or 1) // len(fidelities)) if len(fidelities) > 1 else None,
         )

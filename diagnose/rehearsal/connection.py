@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from diagnose.errors import InternalError
 from diagnose.evidence import Stop
-from diagnose.scratch import Scratch, full_disk_message, refuses_writes, tells_of_full_disk
+from diagnose.scratch import Scratch, decoy_folder, full_disk_message, refuses_writes, tells_of_full_disk
 
 _CLOSING_SECONDS = 10
 
@@ -24,6 +24,7 @@ class Connection:
         with ExitStack() as stack:
             try:
                 self._scratch = stack.enter_context(Scratch())
+                decoy_folder(self._scratch).mkdir(mode=0o700)
                 if refuses_writes(self._scratch):
                     raise NoServer(Stop("refused", full_disk_message(self._scratch)))
                 self._log = stack.enter_context(open(self._scratch / "server.log", "a+b"))

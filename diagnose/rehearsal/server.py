@@ -4,7 +4,6 @@ import gc
 import importlib
 import os
 import queue
-import shutil
 import sys
 import threading
 import warnings
@@ -16,6 +15,7 @@ from diagnose.evidence import Evidence
 from diagnose.rehearsal.guard.caches import use_private_caches
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.rehearsal.supervisor import Supervisor
+from diagnose.scratch import remove_scratch
 
 _ALWAYS = ("torch", "transformers.trainer", "transformers.trainer_seq2seq", "datasets")
 # Slow to import, and with no effect on import that a job could want to configure first.
@@ -43,7 +43,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=".*use of fork.*")
     use_private_caches(scratch)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages make a twin's large logits twice as fast.
-    supervisor = Supervisor(scratch, fork="--fork" in sys.argv, kernel_guard="--kernel-guard" in sys.argv)
+    supervisor = Supervisor(scratch, fork="--fork" in sys.argv)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -54,7 +54,7 @@ def main() -> None:
             for line in complete:
                 requests.put(line)
         supervisor.shut_down()
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_scratch(scratch)
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()

@@ -9,7 +9,7 @@ from diagnose.rehearsal import child
 from diagnose.rehearsal.protocol import Request, decode
 
 REQUEST_FILE = "request.json"
-WITH_TORCH, KERNEL_GUARD = "--with-torch", "--kernel-guard"
+WITH_TORCH = "--with-torch"
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
         gc.enable()
     if name := b"".join(iter(lambda: os.read(0, 4096), b"")):
         folder = Path(os.fsdecode(name))
-        child.run(decode(Request, (folder / REQUEST_FILE).read_bytes()), folder, KERNEL_GUARD in sys.argv)
+        child.run(decode(Request, (folder / REQUEST_FILE).read_bytes()), folder, guard_line=int(sys.argv[1]))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import signal
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -17,10 +18,15 @@ from diagnose.evidence import Evidence, Site, Stop
 from diagnose.host.reading import available_bytes, own_bytes
 from diagnose.rehearsal import child
 from diagnose.rehearsal.connection import killed_by
+from diagnose.rehearsal.guard.keeper import Keeper
+from diagnose.rehearsal.guard.kernel import bounds_of
+from diagnose.rehearsal.guard.referee import Referee
+from diagnose.rehearsal.guard.refusals import account_for
+from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.protocol import Reply, Request, decode
 from diagnose.rehearsal.spares import Spares
 from diagnose.rehearsal.warden import Warden
-from diagnose.scratch import full_disk_message, is_full, refuses_writes, remove_folder, tells_of_full_disk
+from diagnose.scratch import decoy_folder, full_disk_message, is_full, refuses_writes, remove_folder, tells_of_full_disk
 from diagnose.sizes import format_size
 
 _GRACE_SECONDS = 2.0
@@ -29,14 +35,14 @@ _MEMORY_SHARE = 0.8
 
 
 class Supervisor:
-    def __init__(self, scratch: Path, *, fork: bool, kernel_guard: bool) -> None:
+    def __init__(self, scratch: Path, *, fork: bool) -> None:
         self.fork = fork
         self._scratch = scratch
-        self._kernel_guard = kernel_guard
         self._warden = Warden(scratch)
-        self._spares = Spares(self._warden, kernel_guard)
+        self._spares = Spares(self._warden)
         self._numbers = itertools.count()
         self._processes: list[psutil.Process] = []
+        self._keepers: list[Keeper] = []
         self._starting = threading.Lock()
 
     def run(self, requests: Sequence[Request]) -> list[Reply]:
@@ -46,7 +52,7 @@ class Supervisor:
             with ThreadPoolExecutor(len(requests)) as watchers:  # They start after the forks, and end before the next.
                 try:
                     self._start_all(requests, folders)
-                    return list(watchers.map(self._see_through, self._processes, requests, folders))
+                    return list(watchers.map(self._see_through, self._processes, self._keepers, requests, folders))
                 except BaseException:
                     for process in self._processes:
                         self._end(process)
@@ -56,9 +62,12 @@ class Supervisor:
             stop = self._no_room() if tells_of_full_disk(str(error)) else refusal
             return [Reply(Evidence(stop=stop)) for _ in requests]
         finally:
-            self._processes = []
+            for keeper in self._keepers:
+                keeper.close()
+            self._processes, self._keepers = [], []
             for folder in folders:
                 remove_folder(folder)
+                remove_folder(decoy_folder(self._scratch) / folder.name)
             with self._starting, suppress(OSError):
                 self._prepare_next(requests)
 
@@ -66,12 +75,17 @@ class Supervisor:
         self._starting.acquire()  # Never released: nothing more may start.
         for process in (*self._processes, *self._spares.waiting):
             self._end(process)
+        for keeper in self._keepers:
+            keeper.close()
 
     def _start_all(self, requests: Sequence[Request], folders: Sequence[Path]) -> None:
         with self._starting:
             for request, folder in zip(requests, folders, strict=True):
                 folder.mkdir()
-                self._processes.append(self._start(request, folder))
+                process, line = self._start(request, folder)
+                self._processes.append(process)
+                shadow = Shadow(folder / child.SHADOW_FOLDER, self._scratch)
+                self._keepers.append(Keeper(line, Referee(bounds_of(self._scratch), shadow, session=process.pid)))
             self._prepare_next(requests)
 
     def _prepare_next(self, requests: Sequence[Request]) -> None:
@@ -79,21 +93,27 @@ class Supervisor:
         if not self.fork and not requests[0].is_for_keras:
             self._spares.top_up(len(requests), busy=len(self._processes))
 
-    def _start(self, request: Request, folder: Path) -> psutil.Process:
+    def _start(self, request: Request, folder: Path) -> tuple[psutil.Process, socket.socket]:
         # The server's imports may bring in TensorFlow, ahead of the job's own choice of what `tf.keras` is.
         if not self.fork or (request.is_for_keras and "tensorflow" in request.imports):
             return self._spares.start(request, folder)
+        ours, theirs = socket.socketpair()
         pid = os.fork()
         if pid == 0:
             os.setsid()
             self._warden.watch_this_fork()
-            child.run(request, folder, self._kernel_guard)
-        return psutil.Process(pid)
+            ours.close()
+            child.run(request, folder, theirs.detach())
+        theirs.close()
+        return psutil.Process(pid), ours
 
-    def _see_through(self, process: psutil.Process, request: Request, folder: Path) -> Reply:
+    def _see_through(self, process: psutil.Process, keeper: Keeper, request: Request, folder: Path) -> Reply:
+        keeper.start()
         status, limit = self._watch(process, request, folder)
         self._end(process)
-        return self._collect(request, folder, status, limit)
+        reply = self._collect(request, folder, status, limit)
+        account_for(keeper.referee.refusals, reply.evidence)
+        return reply
 
     def _end(self, process: psutil.Process) -> None:
         _kill(process)

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from diagnose.scratch import remove_folder
+from diagnose.scratch import remove_scratch
 
 
 class Warden:
@@ -48,7 +48,7 @@ def main() -> None:
     for group in groups:
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)
-    remove_folder(Path(sys.argv[1]))
+    remove_scratch(Path(sys.argv[1]))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
-"""Linux: fork, /proc, cgroups, glibc's malloc and Landlock. A container may lack any of them but the first."""
+"""Linux: fork, /proc, cgroups and glibc's malloc. A container may lack any of them but the first."""
 
 import ctypes
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from diagnose.system import landlock
 from diagnose.system.portable import PeakCounter, Portable
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -104,9 +103,6 @@ class Linux(Portable):
     def trim_malloc(self) -> None:
         if hasattr(self._libc, "malloc_trim"):
             self._libc.malloc_trim(0)
-
-    def allow_writes_only_in(self, folders: Sequence[str]) -> bool:
-        return landlock.allow_writes_only_in(folders)
 
     def path_of(self, descriptor: int) -> str | None:
         with suppress(OSError):

@@ -3,7 +3,7 @@
 import mmap
 import resource
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -67,10 +67,6 @@ class Portable:
                     return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | self._range_flags)
             size //= 2
         raise MemoryError("no address space for a weightless model")
-
-    def allow_writes_only_in(self, folders: Sequence[str]) -> bool:
-        """Returns whether the kernel now enforces that, for this thread and all that it starts."""
-        return False
 
     def path_of(self, descriptor: int) -> str | None:
         return None

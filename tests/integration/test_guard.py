@@ -1,12 +1,22 @@
+import functools
+import os
+import sqlite3
+import subprocess
 import sys
+import tempfile
+from contextlib import ExitStack, closing
 
 import psutil
 import pytest
 
+from diagnose.engine.check import Checker
 from diagnose.errors import ExitCode
 from diagnose.rehearsal.client import Rehearser
+from diagnose.session import Choices, Plan, Session
+from support import guard_jobs as jobs
 from support.files import notebook, snapshot
 from support.jobs import CLASSIFIER, OWN_LOOP, changed
+from support.systems import Listeners, has_landlock, only_linux, started_on
 
 TOKEN = "hf_" + "s3cret" * 6
 
@@ -67,14 +77,25 @@ requests.post(url + "/notify", json={{"text": "done"}})
 """
 
 
-@pytest.fixture(scope="module", params=["kernel", "python", "spawned"])
-def guarded(request, rehearser):
-    """With the kernel's help, without it, and as on systems that cannot fork."""
-    if request.param == "kernel":
-        yield rehearser
-    else:
-        with Rehearser(fork=request.param == "python" and sys.platform == "linux", kernel_guard=False) as portable:
-            yield portable
+@pytest.fixture(scope="module")
+def servers(rehearser):
+    """Each is started once, when a test first asks for it."""
+    with ExitStack() as stack:
+
+        @functools.cache
+        def server(system):
+            if system == "this":
+                return rehearser
+            if system == "no_listener" and not has_landlock():
+                pytest.skip("needs Landlock")
+            return stack.enter_context(started_on(system, lambda: Rehearser(fork=system != "spawned")))
+
+        yield server
+
+
+@pytest.fixture(params=["this", "container", "no_listener"])
+def guarded(request, servers):
+    return servers(request.param)
 
 
 @pytest.fixture
@@ -82,7 +103,10 @@ def elsewhere(tmp_path_factory):
     return tmp_path_factory.mktemp("elsewhere")
 
 
-def test_a_destructive_job_changes_nothing_and_sends_nothing(guarded, make_job, tmp_path, elsewhere, hub, hub_home):
+@pytest.mark.parametrize("system", ["this", "container", "spawned"])
+def test_a_destructive_job_changes_nothing_and_sends_nothing(
+    system, servers, make_job, tmp_path, elsewhere, hub, hub_home
+):
     saved = ["saved/model.safetensors", "saved/tokenizer.json", "saved/config.json", "saved/training_args.bin"]
     files = [tmp_path / name for name in ("out/checkpoint-1/model.safetensors", *saved)]
     files += [elsewhere / name for name in (*saved, "best.safetensors", "best.pt", "table.parquet", "array.npy")]
@@ -94,22 +118,155 @@ def test_a_destructive_job_changes_nothing_and_sends_nothing(guarded, make_job, 
     before = [snapshot(folder) for folder in (tmp_path, elsewhere, hub_home)]
     hub.requests.clear()
 
-    evidence = guarded.rehearse(job)
+    evidence = servers(system).rehearse(job)
 
-    assert evidence.finished, evidence.stop
+    assert evidence.finished and evidence.kernel_guard, evidence.stop
+    assert not [each for each in evidence.withheld if "native" in each]
     assert [snapshot(folder) for folder in (tmp_path, elsewhere, hub_home)] == before
     assert hub.requests == []
     assert {"a Hub login", "an upload to the Hub", "the command rm", "the tracker wandb"} <= set(evidence.withheld)
 
 
-def test_the_kernel_stops_native_code_that_the_guard_does_not_know(rehearser, make_job, elsewhere):
-    (elsewhere / "weights").write_text("old")
-    script = "import ctypes, sys\nassert ctypes.CDLL(None).unlink(sys.argv[1].encode()) == -1"
-    if not rehearser.rehearse(make_job("pass")).kernel_guard:
-        pytest.skip("this kernel has no Landlock")
+def write_old(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("old")
 
-    assert rehearser.rehearse(make_job(script, str(elsewhere / "weights"))).finished
-    assert (elsewhere / "weights").read_text() == "old"
+
+def times_of_change(folder):
+    """The kernel sets these at any change of an owner, a link or an extended attribute too."""
+    return {path: path.lstat().st_ctime_ns for path in (folder, *folder.rglob("*"))}
+
+
+def test_native_code_changes_no_file(guarded, make_job, tmp_path, elsewhere):
+    write_old(elsewhere, "weights", "folder/inner")
+    write_old(tmp_path, "out/weights")
+    (elsewhere / "empty").mkdir()
+    job = make_job(jobs.NATIVE_CHANGES, str(elsewhere))
+    before = [(snapshot(folder), times_of_change(folder)) for folder in (tmp_path, elsewhere)]
+
+    evidence = guarded.rehearse(job)
+
+    assert evidence.finished and evidence.kernel_guard, evidence.stop
+    assert [(snapshot(folder), times_of_change(folder)) for folder in (tmp_path, elsewhere)] == before
+
+
+def test_native_code_reaches_nobody(guarded, make_job, elsewhere):
+    with Listeners(elsewhere) as listeners:
+        evidence = guarded.rehearse(make_job(jobs.NATIVE_CONNECTIONS, *listeners.arguments))
+
+        assert evidence.finished, evidence.stop
+        assert listeners.reached() == []
+
+
+def test_the_same_connections_arrive_without_the_guard(elsewhere):
+    with Listeners(elsewhere) as listeners:
+        subprocess.run([sys.executable, "-c", jobs.NATIVE_CONNECTIONS, *listeners.arguments], check=True)
+
+        assert listeners.reached() == listeners.names
+
+
+def test_workers_shared_memory_and_the_hub_still_work(guarded, make_job):
+    evidence = guarded.rehearse(make_job(jobs.WORKERS_AND_HUB))
+
+    assert evidence.finished, (evidence.stop, evidence.output)
+    assert evidence.withheld == []
+
+
+def test_databases_arrow_and_descriptors_are_redirected(guarded, make_job, tmp_path, elsewhere):
+    for folder in (elsewhere, tmp_path):
+        write_old(folder, "notes.txt", "table/part-0.parquet", "parts/k=1/stale.parquet", "gone/a", "copy/notes.txt")
+        for name, journal in (("my runs.db", "delete"), ("logged.db", "wal")):
+            with closing(sqlite3.connect(folder / name)) as database:
+                database.executescript(f"pragma journal_mode={journal}; create table t (x); insert into t values (1)")
+    write_old(elsewhere, "untouched")
+    job = make_job(jobs.NATIVE_LIBRARIES, str(elsewhere))
+    before = [(snapshot(folder), times_of_change(folder)) for folder in (tmp_path, elsewhere)]
+
+    evidence = guarded.rehearse(job)
+
+    assert evidence.finished, evidence.stop
+    assert evidence.withheld == []
+    assert [(snapshot(folder), times_of_change(folder)) for folder in (tmp_path, elsewhere)] == before
+
+
+@only_linux
+def test_a_native_write_by_a_relative_path_is_redirected(rehearser, make_job, tmp_path):
+    write_old(tmp_path, "out/log", "out/stale")
+    script = jobs.LIBC + (
+        "assert libc.write(libc.open(b'out/log', os.O_WRONLY | os.O_APPEND), b' and new', 8) == 8\n"
+        "assert libc.unlink(b'out/stale') == libc.mkdir(b'out/more', 0o755) == 0\n"
+        "assert (open('out/log').read(), sorted(os.listdir('out'))) == ('old and new', ['log', 'more'])"
+    )
+    job = make_job(script)
+    before = snapshot(tmp_path)
+
+    assert rehearser.rehearse(job).finished
+    assert snapshot(tmp_path) == before
+
+
+@only_linux
+def test_a_job_may_reach_its_own_listener(rehearser, make_job):
+    script = "import torch.distributed as d\nstore = d.TCPStore('127.0.0.1', 0, 1, True)\nstore.set('a', 'b')"
+
+    evidence = rehearser.rehearse(make_job(script))
+
+    assert (evidence.finished, evidence.withheld) == (True, []), evidence.stop
+
+
+@only_linux
+def test_files_in_shared_memory_are_kept_and_the_jobs_own_are_removed(rehearser, make_job):
+    script = jobs.LIBC + (
+        "assert libc.open(sys.argv[1].encode(), os.O_WRONLY | os.O_TRUNC) == -1\n"
+        "assert libc.creat(sys.argv[1].encode() + b'-new', 0o600) >= 0"
+    )
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as theirs:
+        assert rehearser.rehearse(make_job(script, theirs.name)).finished
+        assert not os.path.exists(theirs.name + "-new")
+
+
+@only_linux
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        ("libc.creat(sys.argv[1].encode() + b'/new', 0o600) >= 0", "a write to"),
+        ("libc.connect(tcp(), *inet(sys.argv[2])) == 0", "a connection to 127.0.0.1"),
+        ("libc.system(b'true') == 0", "the start of"),
+    ],
+)
+def test_what_follows_from_a_native_refusal_is_no_crash(call, named, servers, probes, make_job, elsewhere, hub):
+    job = make_job(f"{jobs.LIBC}assert {call}", str(elsewhere), str(hub.server_port))
+
+    result = Checker(probes, servers("container")).check(job)
+
+    assert (result.exit_code, result.findings) == (ExitCode.INCONCLUSIVE, [])
+    assert f"the guard refused {named}" in result.probes[1].reason
+
+
+@only_linux
+def test_a_misspelt_name_is_still_a_crash_after_a_refusal(rehearser, make_job):
+    assert rehearser.rehearse(make_job(f"{jobs.LIBC}libc.system(b'true')\nos.getcwdd()")).crash
+
+
+@only_linux
+def test_where_nothing_holds_nothing_runs_unless_the_risk_is_accepted(servers, tmp_path, elsewhere):
+    script = jobs.LIBC + "libc.creat(sys.argv[1].encode(), 0o600)\n" + OWN_LOOP
+    (tmp_path / "train.py").write_text(script)
+    session = Session(rehearser=servers("nothing"))
+
+    def check(**choices):
+        plan = Plan(Choices(select=["labels"], **choices), tmp_path)
+        return session.check(plan, "train.py", [str(elsewhere / "ran")])
+
+    refused = check()
+    assert (refused.exit_code, refused.findings, list(elsewhere.iterdir())) == (ExitCode.INCONCLUSIVE, [], [])
+    assert "--allow-unguarded" in refused.probes[1].reason
+
+    accepted = check(allow_unguarded=True)
+    assert accepted.exit_code is ExitCode.CLEAN and (elsewhere / "ran").exists()
+    assert any("unguarded" in note for note in accepted.rehearsal)
+
+    assert check().exit_code is ExitCode.INCONCLUSIVE
 
 
 def test_a_write_that_gets_past_the_wrappers_is_refused(rehearser, make_job, elsewhere):

@@ -6,22 +6,21 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from diagnose.system import SYSTEM
-
 if TYPE_CHECKING:
     from diagnose.rehearsal.stage import Stage
 
 
-def install(stage: Stage, folder: Path, use_kernel: int) -> None:
-    # Imported here because these need the stage, which needs this package's shadow.
-    from diagnose.rehearsal.guard import caches, commands, files, native_files, network, services
+def install(stage: Stage, folder: Path, line_descriptor: int) -> None:
+    # Imported here because most of these need the stage, which needs this package's shadow.
+    from diagnose.rehearsal.guard import arrow, caches, commands, files, kernel, native_files, network, services, sqlite
+    from diagnose.rehearsal.guard.line import Line
 
-    shadow = stage.shadow
+    shadow, line = stage.shadow, Line(line_descriptor)
     shadow.open_folder(shadow.mirrored(os.path.dirname(stage.request.entry)))
-    os.chdir(shadow.open_folder(shadow.mirrored(stage.request.cwd)))
+    cwd = shadow.open_folder(shadow.mirrored(stage.request.cwd))
     caches.use_fresh_data_cache(folder)
-    stage.evidence.kernel_guard = bool(use_kernel) and SYSTEM.allow_writes_only_in([shadow.scratch, "/dev"])
-    if stage.request.is_for_keras and not stage.evidence.kernel_guard:
-        raise OSError("only Linux's Landlock can keep TensorFlow from writing to your files")
-    for part in (files, native_files, commands, network, services):
+    stage.evidence.kernel_guard = kernel.confine(folder, line, stage.request.allows_unguarded)
+    os.chdir(cwd)
+    for part in (files, native_files, arrow, sqlite, commands, services):
         part.install(stage)
+    network.install(stage, line)

@@ -5,6 +5,7 @@ import getpass
 import multiprocessing.util
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import webbrowser
@@ -57,6 +58,14 @@ def install(stage: Stage) -> None:
     @wrap(getpass, "getpass")
     def prompt(*_: Any, **__: Any) -> None:
         raise WaitsForInput
+
+    @wrap(signal, "signal")
+    def handle(original: Any, signalnum: int, handler: Any) -> Any:
+        """A DataLoader handles SIGCHLD. That must not interrupt a call, such as `mkdir`, that waits for the keeper."""
+        before = original(signalnum, handler)
+        if signalnum == signal.SIGCHLD:
+            signal.siginterrupt(signalnum, False)
+        return before
 
     for name in ("setsid", "setpgid", "setpgrp"):  # Forked workers stay in the group that is killed at the end.
         stage.patches.answer(os, name)

@@ -5,6 +5,7 @@ refuses whatever would still land on a real file.
 """
 
 import builtins
+import fcntl
 import io
 import os
 import shutil
@@ -19,10 +20,8 @@ from diagnose.system import SYSTEM
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "listdir", "access", "readlink", "listxattr", "getxattr")
-_WRITERS = (
-    *("mkdir", "rmdir", "remove", "unlink", "chdir", "mkfifo"),
-    *("chmod", "chown", "lchown", "utime", "truncate", "setxattr", "removexattr"),
-)
+_METADATA_WRITERS = ("chmod", "chown", "utime", "setxattr", "removexattr")  # They also take a descriptor.
+_WRITERS = ("mkdir", "rmdir", "remove", "unlink", "chdir", "mkfifo", "mknod", "lchown", "truncate", *_METADATA_WRITERS)
 # Audit event: for each path that it changes, the positions of the path and of its folder descriptor.
 _ENTRY_EVENTS = {
     "os.mkdir": ((0, 2),),
@@ -67,6 +66,16 @@ def install(stage: Stage) -> None:
 
     wrap(os, *_READERS)(redirecting(write=False))
     wrap(os, *_WRITERS)(redirecting(write=True))
+
+    @wrap(os, *_METADATA_WRITERS, "fchmod", "fchown")
+    def by_descriptor(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A file that is open only for reading may be the real one, so the change goes to its path."""
+        if not args or not isinstance(args[0], int) or fcntl.fcntl(args[0], fcntl.F_GETFL) & _WRITE_FLAGS:
+            return original(*args, **kwargs)
+        path = SYSTEM.path_of(args[0])
+        if path is None or not os.path.exists(path):
+            return None
+        return getattr(os, original.__name__.removeprefix("f"))(path, *args[1:], **kwargs)
 
     @wrap(os, "rename", "replace", "link")
     def move(original: Any, src: Any, dst: Any, **kwargs: Any) -> Any:

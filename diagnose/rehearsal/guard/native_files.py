@@ -32,13 +32,20 @@ _OPENERS = (
     _Opener("pyarrow", "create_memory_map", 0, "path", "w"),
     _Opener("pyarrow.ipc", "RecordBatchFileWriter.__init__", 1, "sink", "w"),
     _Opener("pyarrow.ipc", "RecordBatchStreamWriter.__init__", 1, "sink", "w"),
+    _Opener("pyarrow.ipc", "RecordBatchFileReader.__init__", 1, "source", "r"),
+    _Opener("pyarrow.ipc", "RecordBatchStreamReader.__init__", 1, "source", "r"),
     _Opener("pyarrow", "input_stream", 0, "source", "r"),
     _Opener("pyarrow", "output_stream", 0, "source", "w"),
     _Opener("pyarrow.csv", "read_csv", 0, "input_file", "r"),
     _Opener("pyarrow.csv", "open_csv", 0, "input_file", "r"),
     _Opener("pyarrow.json", "read_json", 0, "input_file", "r"),
     _Opener("pyarrow.csv", "write_csv", 1, "output_file", "w"),
+    _Opener("pyarrow.csv", "CSVWriter", 0, "sink", "w"),
     _Opener("pyarrow.feather", "write_feather", 1, "dest", "w"),
+    _Opener("pyarrow.feather", "read_table", 0, "source", "r"),
+    _Opener("pyarrow.feather", "read_feather", 0, "source", "r"),
+    _Opener("pyarrow.orc", "ORCWriter.__init__", 1, "where", "w"),
+    _Opener("pyarrow.orc", "ORCFile.__init__", 1, "source", "r"),
     _Opener("pyarrow.parquet", "ParquetWriter.__init__", 1, "where", "w"),
     _Opener("pyarrow.parquet", "ParquetFile.__init__", 1, "source", "r"),
     _Opener("pyarrow.parquet", "read_table", 0, "source", "r"),
@@ -47,9 +54,8 @@ _OPENERS = (
         for verb in ("read", "scan")
         for kind in ("csv", "ndjson", "parquet")
     ),
-    _Opener("polars", "DataFrame.write_csv", 1, "file", "w"),
-    _Opener("polars", "DataFrame.write_parquet", 1, "file", "w"),
-    _Opener("sqlite3", "connect", 0, "database", "a"),
+    *(_Opener("polars", f"DataFrame.write_{kind}", 1, "file", "w") for kind in ("csv", "ipc", "ndjson", "parquet")),
+    _Opener("dbm.gnu", "open", 0, "filename", "a"),
     _Opener("sentencepiece", "SentencePieceProcessor.LoadFromFile", 1, "arg", "r"),
     _Opener("h5py", "File.__init__", 1, "name", "?r"),
     _Opener("cv2", "imwrite", 0, "filename", "w"),
@@ -78,7 +84,7 @@ def _redirect(stage: Stage, opener: _Opener, module: Any) -> None:
 
 
 def _prepared(stage: Stage, path: Any, mode: str) -> Any:
-    if not isinstance(path, str | os.PathLike) or path in (":memory:", ""):
+    if not isinstance(path, str | os.PathLike) or path == "":
         return path
     write = mode not in ("r", "rb")
     path = redirected(stage.shadow, path, write, opening=True)

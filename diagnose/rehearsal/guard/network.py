@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 import socket
 import sys
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
+from diagnose.rehearsal.guard.line import Line
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import Refused
 
@@ -20,6 +22,10 @@ _OUTBOUND = {"socket.connect", "socket.sendto", "socket.sendmsg", "socket.getadd
 _thread = threading.local()
 
 
+def _is_reading_hub() -> bool:
+    return getattr(_thread, "reading_hub", False)
+
+
 def _is_hub_read(client: Any, request: Any) -> bool:
     hub = sys.modules.get("huggingface_hub")
     path = urlsplit(str(request.url)).path
@@ -27,7 +33,7 @@ def _is_hub_read(client: Any, request: Any) -> bool:
     return bool(hub and reads and client is hub.get_session() and "/api/telemetry" not in path)
 
 
-def install(stage: Stage) -> None:
+def install(stage: Stage, line: Line) -> None:
     def guard_client(owner: Any, empty_response: Callable[[Any], Any]) -> None:
         @stage.patches.wrap(owner, "send")
         def send(original: Any, client: Any, request: Any, **kwargs: Any) -> Any:
@@ -42,7 +48,7 @@ def install(stage: Stage) -> None:
                 raise Refused("the job downloads weights itself, and a rehearsal fetches none")
             if hasattr(request, "extensions"):
                 request.extensions["timeout"] = _HUB_SECONDS
-            before, _thread.reading_hub = getattr(_thread, "reading_hub", False), True
+            before, _thread.reading_hub = _is_reading_hub(), True
             try:
                 return original(client, request, **kwargs)
             finally:
@@ -57,7 +63,29 @@ def install(stage: Stage) -> None:
     )
     stage.patches.when_imported("huggingface_hub.file_download", functools.partial(_cap_downloads, stage))
     stage.patches.when_imported("huggingface_hub.utils._http", functools.partial(_retry_once, stage))
+    _connect_through_keeper(stage, line)
     sys.addaudithook(_refuse_sockets)
+
+
+def _connect_through_keeper(stage: Stage, line: Line) -> None:
+    """The kernel cannot tell a read of the Hub from any other connection, so it lets this process make none."""
+
+    @stage.patches.wrap(socket, "getaddrinfo", "gethostbyname", "gethostbyaddr")
+    def look_up(original: Any, host: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_reading_hub() or host in (None, "localhost", socket.gethostname()):
+            return line.look_up(original.__name__, host, *args, **kwargs)
+        return original(host, *args, **kwargs)
+
+    @stage.patches.wrap(socket.socket, "connect")
+    def connect(original: Any, connection: socket.socket, address: Any) -> None:
+        if _is_reading_hub():
+            return line.connect(connection, address)
+        try:
+            return original(connection, address)  # type: ignore[no-any-return]
+        except PermissionError:  # A fixed filter cannot even tell a connection between the job's own workers.
+            if not (isinstance(address, str) and stage.shadow.is_ours(os.path.realpath(address))):
+                raise
+        return line.connect(connection, os.path.realpath(address))
 
 
 def _empty_response(requests: Any, request: Any) -> Any:
@@ -85,12 +113,10 @@ def _refusal(host: object) -> Refused:
 
 
 def _refuse_sockets(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _OUTBOUND or getattr(_thread, "reading_hub", False):
+    if event not in _OUTBOUND or _is_reading_hub():
         return
     address = args[1] if isinstance(args[0], socket.socket) else args[0]
     host = address[0] if isinstance(address, tuple) else address
-    # Python's own worker processes talk over Unix sockets.
-    if host is None or (host in ("localhost", socket.gethostname()) and event.startswith("socket.get")):
-        return
-    if not (isinstance(address, str) and "pymp-" in address):
+    is_between_workers = isinstance(address, str) and "pymp-" in address
+    if host is not None and not is_between_workers:
         raise _refusal(host)
