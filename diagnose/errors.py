@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from diagnose.secrets import redact
+
 
 class ExitCode(IntEnum):
     CLEAN = 0
@@ -12,9 +14,14 @@ class ExitCode(IntEnum):
     INTERRUPTED = 130
 
 
-class UsageError(Exception):
+class _Masked(Exception):
+    def __str__(self) -> str:
+        return redact(super().__str__())
+
+
+class UsageError(_Masked):
     """Bad options or unreadable input. The message names the cause and the way out."""
 
 
-class InternalError(Exception):
+class InternalError(_Masked):
     """A bug of ours, caught in another process."""

@@ -111,7 +111,7 @@ class Targets:
     whole_column: bool = False  # Every distinct class was seen, even if not every row was.
     batch_key: str | None = None
     per_token: bool = False
-    values: list[float] = field(default_factory=list)  # Distinct values, capped, with both extremes.
+    values: list[DataFloat] = field(default_factory=list)  # Distinct values, capped, with both extremes.
     missing: int = 0  # Rows whose label is None or NaN.
     supervised: int = 0
     unsupervised_rows: int = 0
@@ -149,7 +149,7 @@ class Model:
     masked_lm: bool = False
     problem_type: str | None = None  # As set by the user, before the model guessed one.
     max_positions: int | None = None
-    largest_token: int | None = None  # Set only if it lies beyond the embedding table.
+    largest_token: DataInteger | None = None  # Set only if it lies beyond the embedding table.
     adapter: Built | None = None  # The PEFT wrapper.
     adapter_loaded: bool = False
 

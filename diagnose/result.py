@@ -114,6 +114,7 @@ class DeviceMemory:
     assumptions: list[str]
     not_modelled: list[str]
     margin_bytes: int = 0  # Our error. With less headroom than this, the job may not fit.
+    room_bytes: int | None = None  # What the headroom is left of: the limit less the context, or the RAM of a Mac.
 
 
 @dataclass

@@ -10,7 +10,6 @@ from diagnose.evidence import Site
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import REMOVED, ConfigFile, KeyPath, value_at, with_value
 from diagnose.jobs.source import Edit
-from diagnose.secrets import redact
 
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -80,7 +79,7 @@ class Keys:
     def error(self, key: str, problem: str) -> UsageError:
         site = self.site(key)
         where = "The command line" if site == self.command.site else f"{self.name}:{site.line}" if site else self.name
-        return UsageError(redact(f"{where}: {problem}"))
+        return UsageError(f"{where}: {problem}")
 
     def bad(self, key: str, allowed: str, hint: str = "") -> UsageError:
         value = self.peek(key)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from diagnose.devices.target import Target
 from diagnose.engine.assess import Assessor, Found, apply_rules
-from diagnose.engine.figures import memory_of, pictures_of
-from diagnose.engine.findings import rehearsal_notes, to_finding
+from diagnose.engine.figures import add_figures
+from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
 from diagnose.engine.repair import Repair
 from diagnose.engine.sampling import Sampler
 from diagnose.engine.selection import Selection, is_silenced
@@ -16,11 +16,13 @@ from diagnose.host.reading import ram_limit
 from diagnose.host.record import SampledRun, Sampling
 from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
+from diagnose.privacy import without_secrets
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.rehearsal.client import DEFAULT_TIMEOUT, Rehearser
 from diagnose.rehearsal.protocol import Fidelity, Reply
-from diagnose.result import Finding, Fixed, ProbeResult, Result
-from diagnose.secrets import redact
+from diagnose.result import Finding, ProbeResult, Result
+from diagnose.secrets import remember, remember_arguments
+from diagnose.secrets.in_files import secrets_of
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ class Checker:
             return self.options.selection.includes(found.rule.code) and not is_silenced(job, site, found.rule.code)
 
         job = job.recipe.job(job, self.options.target) if job.recipe else job  # A tool's defaults may depend on it.
+        remember(secrets_of(job))
+        remember_arguments(job.arguments)
         program = Program(job)
         repair = Repair(job, apply_rules(self.probes, Case(program, Evidence())), None, wanted)
         if self.rehearser:
@@ -83,14 +87,10 @@ class Checker:
         result = Result(job.name, findings=findings, rehearsal=list(rehearsal_notes(job, repair.state.evidence)))
         if self.options.fix or self.options.diff:
             self._write(job, repair, result)
-        patched = bool(repair.patch.edits) and any(finding.remains for finding in findings)
         case = replace(repair.state.case, program=program, evidence=_in_users_lines(repair, repair.state.evidence))
-        result.probes = [self._status(probe, case, findings, patched) for probe in self.probes]
-        cases = [state.case for state in repair.states]
-        result.memory, result.pictures = memory_of(self.probes, cases), pictures_of(self.probes, cases[:-1] or cases)
-        if len(cases) > 1:
-            result.fixed = Fixed(memory_of(self.probes, cases[-1:]), pictures_of(self.probes, cases[-1:]))
-        return result
+        result.probes = [self._status(probe, case, findings, repair) for probe in self.probes]
+        add_figures(result, self.probes, repair)
+        return replace(without_secrets(repair.sorter.noted_in(result)), diff=result.diff)  # `--diff` must be exact.
 
     def _rehearse(self, program: Program, fidelity: Fidelity, measures: bool) -> Case:
         timeout = self.options.timeout
@@ -148,20 +148,24 @@ class Checker:
             for fix in fixes:
                 fix.applied = True
 
-    def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], patched: bool) -> ProbeResult:
+    def _coverage(self, probe: Probe, case: Case) -> Coverage:
         if not self._is_selected(probe):
-            coverage = Coverage("skipped", "not selected")
-        elif reason := _why_not_applicable(probe, case):
-            coverage = Coverage("not_applicable", reason)
-        elif self.rehearser is None and not probe.static:
-            coverage = Coverage("skipped", "needs a rehearsal")
-        else:
-            recipe = case.program.job.recipe
-            coverage = (recipe and recipe.left_out(probe.name, case.evidence)) or probe.coverage(case)
-        details = list(map(redact, coverage.details))
-        if patched and details:
-            details[0] = f"with the fixes: {details[0]}"
-        reason = coverage.reason and redact(coverage.reason)
-        if any(finding.remains and finding.probe == probe.name for finding in findings):
-            return ProbeResult(probe.name, "failed", reason if coverage.status == "inconclusive" else None, details)
-        return ProbeResult(probe.name, coverage.status, reason, details)
+            return Coverage("skipped", "not selected")
+        if reason := _why_not_applicable(probe, case):
+            return Coverage("not_applicable", reason)
+        if self.rehearser is None and not probe.static:
+            return Coverage("skipped", "needs a rehearsal")
+        recipe = case.program.job.recipe
+        return (recipe and recipe.left_out(probe.name, case.evidence)) or probe.coverage(case)
+
+    def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], repair: Repair) -> ProbeResult:
+        coverage = self._coverage(probe, case)
+        has_failed = any(finding.remains and finding.probe == probe.name for finding in findings)
+        details = list(coverage.details)
+        if repair.patch.edits:
+            is_written = any(finding.fix and finding.fix.applied for finding in findings)
+            state = repair.to_be_written if is_written else repair.states[0]
+            on_disk = None if state is repair.state else self._coverage(probe, state.case)
+            details = labelled_details(coverage, on_disk, has_failed=has_failed, is_written=is_written)
+        reason = coverage.reason if coverage.status == "inconclusive" or not has_failed else None
+        return ProbeResult(probe.name, "failed" if has_failed else coverage.status, reason, details)

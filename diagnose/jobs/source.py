@@ -16,7 +16,6 @@ from typing import Self
 
 from diagnose.errors import UsageError
 from diagnose.jobs.magics import mask_magics, parse
-from diagnose.secrets import redact
 
 _CELL_MARKER = re.compile(r"^#\s*(%%|In\[)", re.MULTILINE)
 
@@ -56,12 +55,8 @@ def splice(text: str, edits: Sequence[Edit]) -> str:
 
 
 def unified_diff(name: str, before: str, after: str) -> str:
-    def render(context: int) -> str:
-        lines = difflib.unified_diff(split_lines(before), split_lines(after), name, name, n=context)
-        return "".join(line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
-
-    diff = render(2)
-    return diff if redact(diff) == diff else redact(render(0))
+    lines = difflib.unified_diff(split_lines(before), split_lines(after), name, name, n=2)
+    return "".join(line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
 class Source:

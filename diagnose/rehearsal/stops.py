@@ -10,8 +10,10 @@ from pathlib import Path
 from types import ModuleType
 
 from diagnose.evidence import Site, Stop, StopKind
+from diagnose.rehearsal.quoting import quotations_of
 from diagnose.rehearsal.stage import Stage
 from diagnose.scratch import full_disk_message, tells_of_full_disk
+from diagnose.secrets import redact
 
 _NEEDS_HARDWARE = re.compile(
     r"\b(cuda|gpus?|mps|nccl|xla|tpu|triton|nvidia|LOCAL_RANK|WORLD_SIZE)\b|process.group|env:// rendezvous", re.I
@@ -59,7 +61,8 @@ def needing(what: str, name: object) -> Iterator[None]:
 
 
 def _summary(error: BaseException) -> str:
-    return " ".join(re.sub(r"[*=-]{20,}", "", str(error)).split())[:600]
+    """Only this process knows the secrets that the job has put into its environment."""
+    return redact(" ".join(re.sub(r"[*=-]{20,}", "", str(error)).split())[:600])
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -78,6 +81,7 @@ def describe(stage: Stage, error: BaseException) -> Stop | None:
         if (file := stage.user_file(frame.f_code.co_filename))
     ]
     evidence = stage.evidence
+    evidence.quotations += quotations_of(stage, _chain(error), _summary)
     kind, message = _classify(stage, error, stack)
     stop = Stop(kind, message.replace(stage.shadow.root, ""), stack=stack)
     stop.after_model_ran = stage.activity.forward_passes > 0
@@ -92,7 +96,7 @@ def describe(stage: Stage, error: BaseException) -> Stop | None:
 def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[StopKind, str]:
     summary = _summary(error)
     if isinstance(error, SystemExit):
-        return "exit", f"the job called sys.exit({error.code!r})"
+        return "exit", f"the job called sys.exit({error.code if isinstance(error.code, int) else repr(summary)})"
     if isinstance(error, WaitsForInput | EOFError) and (not summary or "reading a line" in summary):
         return "input", "the job waits for keyboard input. Pass that value as an argument instead"
     if isinstance(error, KeyboardInterrupt):

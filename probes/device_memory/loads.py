@@ -125,7 +125,8 @@ class Load:
     def against_limit(self) -> str:
         limits, target = self.forecast.limits, self.forecast.trace.target
         if self.peak.allocated > limits.capacity:
-            return f"and {target.name} allows {format_size(limits.capacity)}"
+            swaps = f" swaps beyond {format_size(limits.comfort)} and" if limits.comfort < limits.capacity else ""
+            return f"and {target.name}{swaps} allows {'at most ' * bool(swaps)}{format_size(limits.capacity)}"
         if self.peak.largest >= limits.largest_buffer:
             tensor, most = format_size(self.peak.largest), format_size(limits.largest_buffer)
             return f"with one tensor of {tensor}, and {target.name} allows {most} for a single one"

@@ -12,6 +12,7 @@ from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory
 from diagnose.sizes import format_size
 
 from .loads import Load, loads
+from .modules import by_part
 
 
 def _lengths(counts: dict[int, int]) -> Lengths | None:
@@ -90,7 +91,7 @@ def summarise(case: Case) -> DeviceMemory | None:
         peak_allocated_bytes=peak.allocated,
         peak_reserved_bytes=forecast.reserved,
         breakdown={name: size for name, size in peak.categories.most_common() if size},
-        activations_by_module={name or "outside modules": size for name, size in peak.modules.most_common() if size},
+        activations_by_module=by_part(peak.modules),
         context_bytes=target.context,
         headroom_bytes=int(limits.room - forecast.held) if limits.room < math.inf else None,
         reserved_range_bytes=_heap_range(forecast, peak.allocated) if target.kind == "mps" else None,
@@ -98,6 +99,7 @@ def summarise(case: Case) -> DeviceMemory | None:
         assumptions=[*case.trace.assumptions, *_cache_given_back(forecast)],
         not_modelled=[*case.trace.unmodelled, *case.trace.untraced],
         margin_bytes=int(limits.room - limits.safe_room) if limits.room < math.inf else 0,
+        room_bytes=int(limits.room) if limits.room < math.inf else None,
     )
 
 

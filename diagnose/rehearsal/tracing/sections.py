@@ -1,7 +1,6 @@
 """Divides a trace into what the job does, and puts each allocation down to a module and a purpose."""
 
 import functools
-import re
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -17,19 +16,11 @@ from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.weightless import go_weightless
 from diagnose.rehearsal.tracing.growth import growth_of
 from diagnose.rehearsal.tracing.ledger import Ledger
-from diagnose.rehearsal.tracing.owners import Owners
+from diagnose.rehearsal.tracing.owners import Owners, module_path
 from diagnose.rehearsal.tracing.shapes import cost_of, shape_of
 from diagnose.rehearsal.tracing.tracer import Tracer
 
-_BLOCK = re.compile(r"(?:base_model\.model\.)?(.*?\.\d+(?:\.layer\.\d+|\.[^.]+)?|[^.]*(?:\.[^.]+)?)(?:\..*)?")
-_WRAPPERS = re.compile(r"^module\.|_(?:fsdp|checkpoint)_wrapped_module\.")
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
-
-
-def group_name(name: str) -> str:
-    """`layers.7.mlp.up_proj` belongs to `layers.*.mlp`."""
-    found = _BLOCK.fullmatch(name := _WRAPPERS.sub("", name))
-    return re.sub(r"\.\d+", ".*", found[1], count=1) if found else name
 
 
 def _note_layer(section: Section, layer: Any) -> None:
@@ -148,7 +139,7 @@ class Sections:
         known = filter(None, (self.current.counts, counts_of(module), unsharded))
         self.current.counts = max(known, key=lambda each: (each.trainable, each.total))
         for name, each in module.named_modules():
-            self._names[id(each)] = group_name(name)
+            self._names[id(each)] = module_path(name)
             _note_layer(self.current, each)
             if each in self.models:
                 self.current.models.append(self.models[each])
