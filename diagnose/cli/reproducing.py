@@ -34,7 +34,7 @@ def show_examples(probe: str | None, html: Path | None, disclosure: Disclosure) 
     if html:
         require_writable(html)
     results: list[Result] = []
-    with Rehearser() as rehearser:
+    with Rehearser(allows_unguarded=True) as rehearser:  # The examples are ours, and touch nothing of the user's.
         outcomes = [show_example(each, probes, rehearser, results.append) for each in chosen]
     print(f"\n{sum(outcomes)} of {len(outcomes)} examples failed, were found and were fixed as they should.")
     if html:
