@@ -6,6 +6,7 @@ import socket
 import struct
 from collections.abc import Iterator
 from ctypes import c_int
+from dataclasses import replace
 
 from diagnose.system import syscalls
 from diagnose.system.confinement import (
@@ -68,10 +69,12 @@ class Call:
         path = self._path(operand)
         if flags & os.O_CREAT and flags & os.O_EXCL:
             return self._file(Change.CREATE, path, follow=False)
-        return self._file(Change.OVERWRITE if flags & os.O_TRUNC else Change.EDIT, path, follow=True)
+        change = Change.OVERWRITE if flags & os.O_TRUNC else Change.EDIT
+        return replace(self._file(change, path, follow=True), may_create=bool(flags & os.O_CREAT))
 
     def _file(self, change: Change, path: str, follow: bool) -> FileAttempt:
-        return FileAttempt(change, path, lambda: self._locate(path, follow))
+        may_create = change in (Change.CREATE, Change.REPLACE, Change.OVERWRITE)
+        return FileAttempt(change, path, lambda: self._locate(path, follow), may_create)
 
     def _text(self, operand: Operand) -> str:
         if operand.path is None or not self._arguments[operand.path]:

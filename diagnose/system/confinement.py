@@ -28,6 +28,7 @@ class FileAttempt:
     change: Change
     path: str  # Absolute, with its links in it.
     locate: Callable[[], str]  # Where that path leads now, for the process that gave it.
+    may_create: bool
 
 
 @dataclass(frozen=True)

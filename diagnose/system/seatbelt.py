@@ -19,7 +19,7 @@ _PROFILE = """\
 (deny network-outbound)
 (allow network-outbound (remote unix-socket (subpath (param "FOLDER"))))
 (deny signal)
-(allow signal (target same-sandbox))
+(allow signal (target self) (target same-sandbox))
 (deny process-exec)
 """
 

@@ -50,6 +50,10 @@ def _compiled(rule: Rule) -> list[bytes]:
     return [load, _instruction(rule.test, rule.value, if_false=len(then)), *then, *_compiled(rule.otherwise)]
 
 
+def numbered(rules: Mapping[str, Rule], architecture: Architecture) -> dict[int, Rule]:
+    return {architecture.numbers[name]: rule for name, rule in rules.items() if name in architecture.numbers}
+
+
 def program(rules: Mapping[int, Rule], architecture: Architecture) -> bytes:
     """Calls without a rule are allowed, unless they are of another architecture or too new to be known."""
     absent = _instruction(_RETURN, fail(errno.ENOSYS))
@@ -70,12 +74,12 @@ def give_up_privileges() -> None:
 def install(rules: Mapping[str, Rule], flags: int = 0) -> int:
     """For every thread of this process. Returns the listener, if the flags ask for one."""
     architecture = this_architecture()
-    numbers = architecture.numbers
-    code = program({numbers[name]: rule for name, rule in rules.items() if name in numbers}, architecture)
+    code = program(numbered(rules, architecture), architecture)
     buffer = ctypes.create_string_buffer(code)
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     give_up_privileges()
-    arguments = map(ctypes.c_long, (numbers["seccomp"], _SET_MODE_FILTER, flags | _ALL_THREADS | _KEEP_SPECULATION))
+    flags |= _ALL_THREADS | _KEEP_SPECULATION
+    arguments = map(ctypes.c_long, (architecture.numbers["seccomp"], _SET_MODE_FILTER, flags))
     result: int = ctypes.CDLL(None, use_errno=True).syscall(*arguments, header)
     if result < 0:
         raise _last_error()

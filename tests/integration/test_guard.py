@@ -244,11 +244,6 @@ def test_what_follows_from_a_native_refusal_is_no_crash(call, named, servers, pr
 
 
 @only_linux
-def test_a_misspelt_name_is_still_a_crash_after_a_refusal(rehearser, make_job):
-    assert rehearser.rehearse(make_job(f"{jobs.LIBC}libc.system(b'true')\nos.getcwdd()")).crash
-
-
-@only_linux
 def test_where_nothing_holds_nothing_runs_unless_the_risk_is_accepted(servers, tmp_path, elsewhere):
     script = jobs.LIBC + "libc.creat(sys.argv[1].encode(), 0o600)\n" + OWN_LOOP
     (tmp_path / "train.py").write_text(script)

@@ -21,28 +21,32 @@ def hear(channel: socket.socket) -> Any:
     return pickle.loads(text)
 
 
+def _pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.settimeout(None)  # The job may have set a default.
+    return pair
+
+
 class Line:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
 
-    def _open(self, request: bytes, *descriptors: int) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        ours.settimeout(None)  # The job may have set a default.
-        with theirs:
-            theirs.settimeout(None)
-            socket.send_fds(self._socket, [request], [theirs.fileno(), *descriptors])
-        return ours
-
     def _ask(self, request: bytes, question: Any, *descriptors: int) -> Any:
-        with self._open(request, *descriptors) as channel:
-            say(channel, question)
-            answer = hear(channel)
+        ours, theirs = _pair()
+        with ours, theirs:  # macOS may destroy a socket that is closed while it is on its way.
+            socket.send_fds(self._socket, [request], [theirs.fileno(), *descriptors])
+            say(ours, question)
+            answer = hear(ours)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
     def reach_judge(self) -> socket.socket:
-        return self._open(JUDGE)
+        ours, theirs = _pair()
+        with theirs:
+            socket.send_fds(self._socket, [JUDGE], [theirs.fileno()])
+        return ours
 
     def begin(self) -> None:
         """What the judge refused so far was the self-test."""

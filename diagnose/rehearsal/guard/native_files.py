@@ -52,7 +52,7 @@ _OPENERS = (
     *(
         _Opener("polars", f"{verb}_{kind}", 0, "source", "r")
         for verb in ("read", "scan")
-        for kind in ("csv", "ndjson", "parquet")
+        for kind in ("csv", "ipc", "ndjson", "parquet")
     ),
     *(_Opener("polars", f"DataFrame.write_{kind}", 1, "file", "w") for kind in ("csv", "ipc", "ndjson", "parquet")),
     _Opener("dbm.gnu", "open", 0, "filename", "a"),

@@ -25,11 +25,12 @@ from diagnose.system.confinement import (
 )
 
 _DNS_PORT = 53
+_MAX_REFUSALS = 4  # Besides the latest.
 _OF_A_PROCESS = re.compile(r"/proc/(\d+)/")
 # The C library asks these who a user is, where accounts come from a directory.
 _ACCOUNT_SERVICES = re.compile(r"/run/(systemd/userdb|nslcd|samba/winbindd)/|/var/lib/sss/pipes/nss$")
-# It tries these in passing, and does without them.
-_OPTIONAL_SERVICES = re.compile(r"/nscd/socket$|^/dev/log$|/systemd/journal/")
+# Libraries try these in passing and do without them, so their refusal explains no failure.
+_IN_PASSING = re.compile(r"/nscd/|/dev/log$|/systemd/journal/|/uuidd/|/libuuid/|/__pycache__|/\.nv\b|[/ ]nvidia")
 
 
 class Referee:
@@ -60,20 +61,20 @@ class Referee:
                 (os.rmdir if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
 
     def _refuse(self, what: str) -> int:
-        self.refusals = [*(each for each in self.refusals[-9:] if each != what), what]
+        if not _IN_PASSING.search(what):
+            self.refusals = [*(each for each in self.refusals[-_MAX_REFUSALS:] if each != what), what]
         return errno.EACCES
 
     def _judge_file(self, attempt: FileAttempt) -> int | None:
         change, place = attempt.change, attempt.locate()
-        if self._shadow.is_ours(place) or self._is_transient(change, place):
+        if self._shadow.is_ours(place) or self._is_transient(attempt, place):
             return None
+        if not attempt.may_create and not os.path.lexists(place):
+            return errno.ENOENT
         if change is Change.METADATA:
-            os.lstat(place)
             return 0  # Little depends on a mode or a time, so the job can go on.
         if change is Change.CREATE and os.path.lexists(place):
             return errno.EEXIST
-        if change is Change.REMOVE:
-            os.lstat(place)
         if self._shadow.is_ours(attempt.path):  # It leads through a stand-in, which a copy can replace.
             if change in (Change.EDIT, Change.OVERWRITE):
                 self._shadow.prepare_content(attempt.path, keep=change is Change.EDIT)
@@ -81,19 +82,17 @@ class Referee:
                 self._shadow.prepare_entry(attempt.path)
             if self._shadow.is_ours(attempt.locate()):
                 return None
-        return errno.EACCES if "/__pycache__" in place else self._refuse(f"a write to {place}")
+        return self._refuse(f"a write to {place}")
 
-    def _is_transient(self, change: Change, place: str) -> bool:
+    def _is_transient(self, attempt: FileAttempt, place: str) -> bool:
         """Whether it is the job's own shared memory or process, or a device such as /dev/null."""
         if os.path.dirname(place) == SHARED_MEMORY:
-            if not os.path.lexists(place):
+            if attempt.may_create and not os.path.lexists(place):
                 self._shared_memory.add(place)
-            return place in self._shared_memory
-        if place.removesuffix(" (deleted)") in self._shared_memory:
-            return True
+            return place.removesuffix(" (deleted)") in self._shared_memory
         if process := _OF_A_PROCESS.match(place):
             return os.getsid(int(process[1])) == self._session
-        is_write = change in (Change.EDIT, Change.OVERWRITE)
+        is_write = attempt.change in (Change.EDIT, Change.OVERWRITE)
         return is_write and place.startswith("/dev/") and os.path.exists(place) and stat.S_ISCHR(os.stat(place).st_mode)
 
     def _judge_connection(self, attempt: ConnectionAttempt) -> int | None:
@@ -102,7 +101,7 @@ class Referee:
             return None
         if any(_receives(address, attempt) for address in self._own_addresses()):
             return None
-        if port == 0 or _OPTIONAL_SERVICES.search(host):  # With port 0, the C library only asks for a route.
+        if port == 0:  # The C library only asks for a route.
             return errno.EACCES
         if port == _DNS_PORT:
             # The store of `torch.distributed` looks up its own address, only to name it in its log.

@@ -12,6 +12,7 @@ _WORDS_OF_REFUSAL = re.compile(
     r"|name resolution|resolve host|nodename nor|(could not|couldn't|failed to|unable to|can't|cannot) connect",
     re.I,
 )
+_IN_THE_MODEL = ("forward", "loss", "backward")
 _WAY_OUT = "Give the job a relative path or a local copy, or leave that step out of the check"
 
 
@@ -31,10 +32,15 @@ def account_for(refusals: Sequence[str], evidence: Evidence) -> None:
 
 
 def _may_follow_from_refusal(stop: Stop) -> bool:
-    """Native code words a failure in any way or none. But a misspelt name or argument is wrong whatever happened."""
+    """Native code words a failure in any way or none.
+
+    But a misspelt name is wrong whatever happened, and a model's arithmetic needs no file and no connection.
+    """
     if stop.kind == "refused":
         return "native code" in stop.message
     if stop.kind != "exception":
         return stop.kind in ("exit", "signal", "doubtful")
+    if _WORDS_OF_REFUSAL.search(stop.message):
+        return True
     is_misspelt = re.search(r"^module '.*' has no attribute|^cannot import name|keyword argument", stop.message)
-    return not is_misspelt and stop.error_type not in ("NameError", "SyntaxError")
+    return not (is_misspelt or stop.error_type in ("NameError", "SyntaxError") or stop.phase in _IN_THE_MODEL)
