@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from diagnose.data_values import DataFloat, DataInteger
 from diagnose.pictures import TokenRow
 
 IGNORE_INDEX = -100
