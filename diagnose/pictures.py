@@ -65,7 +65,7 @@ class EvaluationSchedule:
 
 
 TokenKind = Literal["text", "special", "end", "ignored", "label"]
-TargetKind = Literal["special", "next token", "previous token", "another token", "class", "no such class"]
+TargetKind = Literal["special", "token after it", "token before it", "another token", "class", "no such class"]
 
 
 @dataclass

@@ -6,24 +6,13 @@ from diagnose.devices.trace import Shape
 from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory, RankMemory
 from diagnose.sizes import format_size
 
+from .needs import on_device
+
 BAR_WIDTH = 20
 
 _SHOWN_SHARE = 0.005
 _SHOWN_MODULES = 3
 _NAMES = {"weight_copies": "weight copies", "kept": "kept tensors"}
-
-
-def basis_of(memory: DeviceMemory) -> str:
-    return max(memory.phases, key=lambda phase: phase.peak_allocated_bytes).basis
-
-
-def headline(memory: DeviceMemory) -> str:
-    text = f"On {memory.name}, tensors peak at {format_size(memory.peak_allocated_bytes)} ({basis_of(memory)})"
-    if memory.headroom_bytes is None:
-        return text
-    return (
-        f"{text}: {format_size(abs(memory.headroom_bytes))} {'to spare' if memory.headroom_bytes >= 0 else 'too much'}"
-    )
 
 
 def breakdown_rows(memory: DeviceMemory) -> Iterator[tuple[str, str, str, str]]:
@@ -37,13 +26,16 @@ def breakdown_rows(memory: DeviceMemory) -> Iterator[tuple[str, str, str, str]]:
 
 
 def remarks(memory: DeviceMemory) -> Iterator[tuple[str, str]]:
-    limit = f", of {format_size(memory.limit_bytes)}" if memory.limit_bytes else ""
+    limit = format_size(memory.limit_bytes) if memory.limit_bytes else None
     if memory.reserved_range_bytes:
         low, high = map(format_size, memory.reserved_range_bytes)
-        yield "heaps", f"{low} to {high} (simulated){limit}{' allowed' if limit else ''}"
+        yield "heaps", f"{low} to {high} (simulated)" + f"; torch refuses beyond {limit}" * bool(limit)
     elif memory.basis == "simulated":
         context = format_size(memory.context_bytes)
-        yield "reserved", f"{format_size(memory.peak_reserved_bytes)} (simulated) and {context} for the driver{limit}"
+        driver = f"the driver takes {context} " + (f"of the device's {limit}" if limit else "more")
+        yield "reserved", f"{format_size(memory.peak_reserved_bytes)} (simulated); {driver}"
+    if on_device(memory).is_tight:
+        yield "our error", f"a real run may hold up to {format_size(memory.margin_bytes)} more"
     for phase in memory.phases:
         yield phase.phase, _phase(phase)
         if phase.batches and phase.phase == "training":
@@ -61,7 +53,7 @@ def suggested(ranks: RankMemory | None) -> Iterator[tuple[str, str]]:
 
 
 def _phase(phase: PhaseMemory) -> str:
-    text = f"{format_size(phase.peak_allocated_bytes)} ({phase.basis})"
+    text = f"{format_size(phase.peak_allocated_bytes)} of tensors ({phase.basis})"
     if phase.batches:
         text += f" with {Shape(*phase.batches.worst_shape)}"
     if phase.largest_batch is not None:
@@ -81,7 +73,7 @@ def _batches(batches: Batches) -> str:
         _spread(name, each) for name, each in (("rows", batches.lengths), ("targets", batches.target_lengths)) if each
     ]
     if batches.worst_row is not None:
-        parts.append(f"the worst batch holds row {batches.worst_row:,}")
+        parts.append(f"the worst batch holds the row at index {batches.worst_row:,}")
     shapes = batches.distinct_shapes
     parts.append("one batch shape" if shapes == 1 else f"{shapes:,} shapes in {batches.batches_seen:,} batches")
     if batches.rows_seen == batches.rows:

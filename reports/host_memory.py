@@ -15,10 +15,11 @@ def is_worth_showing(memory: HostMemory) -> bool:
     return bool(memory.sources) or memory.peak_range_bytes[1] > memory.limit_bytes * _TIGHT
 
 
-def headline(memory: HostMemory) -> str:
-    spare = memory.limit_bytes - memory.peak_bytes
-    verdict = f"{format_size(abs(spare))} {'to spare' if spare >= 0 else 'too much'}"
-    return f"RAM peaks at {format_size(memory.peak_bytes)} ({memory.basis}): {verdict}"
+def whose_limit(memory: HostMemory) -> str:
+    """For a job with a target, whose RAM a reader would take it to be."""
+    if memory.limit_source is None:
+        return "The limit is that of `--ram`, or else of the checking machine."
+    return "If you train on another machine, give its RAM with `--ram`." * (memory.limit_source == "this machine")
 
 
 def rows(memory: HostMemory) -> Iterator[tuple[str, str, str, str]]:
@@ -38,5 +39,7 @@ def remarks(memory: HostMemory) -> Iterator[tuple[str, str]]:
         sizes = ", ".join(format_size(sample.data_bytes) for sample in memory.samples)
         more = f" and {len(memory.sources) - 3} more" if len(memory.sources) > 3 else ""
         yield "measured on", f"{sizes} of {', '.join(memory.sources[:3])}{more} ({size})"
+    if memory.mapped_bytes:
+        yield "mapped", f"{format_size(memory.mapped_bytes)} of weights stay in their files, outside the peak"
     if memory.not_counted:
         yield "not counted", "; ".join(memory.not_counted)

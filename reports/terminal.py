@@ -14,8 +14,22 @@ from diagnose.result import Finding, Fix, IpuMemory, ProbeResult, Result
 from diagnose.secrets import redact
 
 from . import host_memory, ipu_memory
-from .device_memory import BAR_WIDTH, breakdown_rows, headline, remarks, suggested
-from .words import count, figure, fix_commands, fix_owners, grade, label, location, visible
+from .device_memory import BAR_WIDTH, breakdown_rows, remarks, suggested
+from .needs import Need, needs_by_probe, unexplained
+from .versions import When, foremost, memory_at
+from .words import (
+    behind_fix,
+    count,
+    figure,
+    fix_commands,
+    fix_order,
+    fix_owners,
+    grade,
+    label,
+    location,
+    sentence,
+    visible,
+)
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _STATUS_STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow"}
@@ -68,7 +82,7 @@ class TerminalReporter:
         if result.error:
             self._errors.print(_text("diagnose: ", result.error), soft_wrap=True)
             return
-        self._findings(result.findings)
+        self._findings(result.findings, result)
         self._figures(result)
         self._line((result.input, "bold"))
         width = max((len(probe.name) for probe in result.probes), default=0)
@@ -83,22 +97,31 @@ class TerminalReporter:
     def report_probe(self, result: Result, probe: str) -> None:
         """One probe's findings, with the figures behind them."""
         if findings := [finding for finding in result.findings if finding.probe == probe]:
-            self._findings(findings)
+            self._findings(findings, result)
             self._figures(result, probe)
 
-    def _findings(self, findings: list[Finding]) -> None:
+    def _findings(self, findings: list[Finding], result: Result) -> None:
         for finding, owner in zip(findings, fix_owners(findings), strict=True):
-            self._finding(finding, owner.code)
+            self._finding(finding, owner.code, fix_order(finding.fix, result.findings) if finding.fix else "")
 
     def _figures(self, result: Result, probe: str | None = None) -> None:
-        when = " before the fixes" * any(each.fix and each.fix.applied for each in result.findings)
-        if probe in (None, "host_memory") and (host := result.memory.host) and host_memory.is_worth_showing(host):
-            self._memory(host_memory.headline(host) + when, host_memory.rows(host), host_memory.remarks(host))
-        if probe in (None, "device_memory") and (device := result.memory.device):
-            notes = (*remarks(device), *suggested(result.memory.ranks))
-            self._memory(headline(device) + when, breakdown_rows(device), notes)
-        if probe in (None, "placement") and (ipus := result.memory.ipu) and (ipus.train or ipus.inference):
-            self._ipus(ipus, when)
+        """The file as it is in full, and its other versions in a line each."""
+        needs = {name: shown for name, shown in needs_by_probe(result).items() if probe in (None, name)}
+        for name in filter(needs.__contains__, ("host_memory", "device_memory", "placement")):
+            when, need = foremost(result, needs[name])
+            memory = memory_at(result, when)
+            others = [(heading, each) for heading, each in needs[name] if heading is not when]
+            if name == "device_memory" and (device := memory.device):
+                self._memory(when, need, breakdown_rows(device), (*remarks(device), *suggested(memory.ranks)))
+            elif name == "placement" and memory.ipu:
+                self._ipus(memory.ipu, when)
+            elif memory.host and (host_memory.is_worth_showing(memory.host) or others):
+                self._memory(when, need, host_memory.rows(memory.host), host_memory.remarks(memory.host))
+            else:
+                continue
+            for heading, each in others:
+                self._wrapped((f"{heading}: ", "bold"), f"{each.margin}. It needs {each.figures}.", indent=2)
+            self._line()
 
     def _line(self, *parts: str | tuple[str, str]) -> None:
         self._console.print(_text(*parts), soft_wrap=True)
@@ -112,12 +135,13 @@ class TerminalReporter:
             line.rstrip()
             self._console.print(line, soft_wrap=True)
 
-    def _finding(self, finding: Finding, fix_shown_with: str) -> None:
+    def _finding(self, finding: Finding, fix_shown_with: str, order: str) -> None:
         style = _SEVERITY_STYLES[finding.severity]
-        self._line((finding.severity, style), (f"[{finding.code}] ", "bold"), location(finding))
+        fixed = (" (now fixed)" * bool(finding.fix and finding.fix.applied), "green")
+        self._line((finding.severity, style), (f"[{finding.code}] ", "bold"), location(finding), fixed)
         self._wrapped(finding.message, indent=2)
         if finding.behind_fix:
-            self._wrapped(("This shows once another finding is fixed.", "dim"), indent=2)
+            self._wrapped((behind_fix(finding), "dim"), indent=2)
         self._line()
         for line in finding.excerpt:
             here = line.line == finding.line
@@ -131,6 +155,8 @@ class TerminalReporter:
             self._wrapped(("Fix: ", "bold"), f"that of {fix_shown_with} cures this too.", indent=2)
         elif finding.fix and finding.fix.status != "failed":
             self._fix(finding.fix, finding.file)
+            if order:
+                self._wrapped((order, "dim"), indent=2)
         elif finding.advice:
             self._wrapped(("Advice: ", "bold"), finding.advice, indent=2)
         self._line()
@@ -160,8 +186,11 @@ class TerminalReporter:
         if fix.reason:
             self._wrapped((f"{fix.reason[0].upper()}{fix.reason[1:].rstrip('.')}.", "yellow"), indent=2)
 
-    def _memory(self, title: str, rows: Iterable[tuple[str, str, str, str]], notes: Iterable[tuple[str, str]]) -> None:
-        self._wrapped((title, "bold"), indent=0)
+    def _memory(
+        self, when: When, need: Need, rows: Iterable[tuple[str, str, str, str]], notes: Iterable[tuple[str, str]]
+    ) -> None:
+        title = sentence(when.titled(f"{need.place}, {need.margin}."))
+        self._wrapped((title, "bold"), f" It needs {need.figures}.", indent=0)
         for name, size, bar, remark in rows:
             self._wrapped(
                 f"{name:<14}{size:>9}  ",
@@ -172,10 +201,9 @@ class TerminalReporter:
             )
         for name, text in notes:
             self._wrapped((f"{name:<14}", "dim"), text, indent=2, hanging=14)
-        self._line()
 
-    def _ipus(self, memory: IpuMemory, when: str) -> None:
-        self._wrapped((ipu_memory.headline(memory) + when, "bold"), indent=0)
+    def _ipus(self, memory: IpuMemory, when: When) -> None:
+        self._wrapped((when.titled(ipu_memory.headline(memory)), "bold"), indent=0)
         for heading, program in ipu_memory.programs(memory):
             self._wrapped(heading, indent=2)
             for name, bar, verdict, remark in ipu_memory.bars(program, memory):
@@ -183,7 +211,6 @@ class TerminalReporter:
                 self._line(f"    {name}", (f"{bar} {verdict:<9}", style), (f" {remark}", "dim"))
         for name, text in ipu_memory.remarks(memory):
             self._wrapped((f"{name:<12}", "dim"), text, indent=2, hanging=12)
-        self._line()
 
     def _probe(self, probe: ProbeResult, width: int, repeated: bool) -> None:
         status = (f"{probe.status.replace('_', ' '):<15}", _STATUS_STYLES.get(probe.status, "dim"))
@@ -197,6 +224,8 @@ def _summary(result: Result) -> list[str | tuple[str, str]]:
     parts: list[str | tuple[str, str]] = [(f"Fixed {count(applied, 'finding')}. ", "bold green")] if applied else []
     if result.exit_code is ExitCode.INCONCLUSIVE:
         return [*parts, ("Not fully checked, so this is not a pass.", "bold yellow")]
+    if not remaining and (doubt := unexplained(result)):
+        return [*parts, (f"{doubt}.", "bold yellow")]
     if not remaining:
         checked = ", ".join(probe.name for probe in result.probes if probe.status == "passed") or "nothing"
         return [*parts, (f"No problems {'remain' if applied else 'found'} in what was checked: {checked}.", "green")]

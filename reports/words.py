@@ -7,6 +7,7 @@ from diagnose.result import Finding, Fix, Result
 from diagnose.sizes import format_size
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_LABELS = {"longest_row": "index of the long row"}
 
 
 def visible(text: str) -> str:
@@ -23,7 +24,7 @@ def _value(value: Any) -> str:
 
 
 def label(name: str) -> str:
-    return name.removesuffix("_bytes").replace("_ram", "_RAM").replace("_", " ")
+    return _LABELS.get(name) or name.removesuffix("_bytes").replace("_ram", "_RAM").replace("_", " ")
 
 
 def figure(name: str, value: Any) -> str:
@@ -32,6 +33,10 @@ def figure(name: str, value: Any) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("x") else "s")
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def location(finding: Finding) -> str:
@@ -46,6 +51,28 @@ def grade(fix: Fix) -> str:
 
 def fix_state(fix: Fix) -> str:
     return f"{'applied' if fix.applied else fix.status}, {grade(fix)}"
+
+
+def _first_fixes(number: int) -> str:
+    return "fix 1" if number == 1 else f"fixes 1 {'and' if number == 2 else 'to'} {number}"
+
+
+def fix_order(fix: Fix, findings: list[Finding]) -> str:
+    """Fixes build on each other, so their figures differ from those of the job as it was given and as it ends up."""
+    total = len({id(each.fix) for each in findings if each.fix and each.fix.status == "verified"})
+    if total < 2 or fix.status != "verified" or not fix.after:
+        return ""
+    if fix.number is None:
+        return f"This is one of {total} fixes, each rehearsed on top of those before it."
+    parts = [f"include {_first_fixes(fix.number - 1)}"] * (fix.number > 1)
+    parts += ["leave out the later fixes"] * (fix.number < total)
+    return f"This is fix {fix.number} of {total}. Its figures {', and '.join(parts)}."
+
+
+def behind_fix(finding: Finding) -> str:
+    if not finding.fixes_before:
+        return "This shows once another finding is fixed, and its figures are from then."
+    return f"This shows only with {_first_fixes(finding.fixes_before)} in place, and its figures are from then."
 
 
 def fix_owners(findings: list[Finding]) -> list[Finding]:

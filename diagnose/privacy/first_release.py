@@ -23,6 +23,7 @@ _QUOTING = tuple(
         r"^(\S+ to \S+) for \d+ outputs$",
     )
 )
+_SPECIAL = re.compile(r"<\|\w+\|>|</?s>|<(?:pad|unk|mask|eos|bos)>|\[(?:CLS|SEP|PAD|MASK|UNK|EOS|BOS)\]|-100")
 _LABELS = ("labels", "labels_out_of_range")
 _SUBTRACTED = re.compile(r"(?m)^(\+.* - )(?!1\b)\d+")
 
@@ -47,4 +48,7 @@ def with_data_noted(result: Result) -> Result:
         finding.evidence |= {name: HIDDEN for name in _LABELS if name in finding.evidence}
         if finding.fix and finding.code == "labels-out-of-range":
             reworded |= {each: _SUBTRACTED.sub(rf"\1{HIDDEN}", each) for each in (finding.fix.diff, result.diff)}
+    for row in (row for each in (result, result.fixed) if each for row in each.pictures.example):
+        for token in row.tokens:
+            token.kind = "label" if row.name == "label" else "special" if _SPECIAL.fullmatch(token.text) else token.kind
     return replace(result, without_data=reworded)

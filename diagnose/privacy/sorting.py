@@ -18,6 +18,8 @@ from diagnose.privacy.texts import HIDDEN, changed_in_place, is_diff, with_texts
 from diagnose.privacy.wording import Span, Wording
 from diagnose.probe import Case
 from diagnose.result import Result
+from diagnose.secrets import redact
+from diagnose.secrets.forms import MASK
 
 _MARKED = re.compile(rf"{OPENING}([-+ \w.,%]*){CLOSING}")
 _OF_A_METRIC = re.compile(
@@ -57,12 +59,14 @@ class DataSorter:
     def noted_in(self, result: Result) -> Result:
         """The Result with its texts in full, and with `without_data`."""
         written = {each for source in self._job.sources.values() for each in data_as_written(source)}
-        longest_first = sorted(written, key=len, reverse=True)
         code = {line.text for finding in result.findings for line in finding.excerpt}
         stacks = (
             stack for each in (result, result.fixed, result.written) if each for stack in each.pictures.host_stacks
         )
         code |= {frame.source for stack in stacks for frame in stack.frames}
+        if any(MASK in line for line in code):  # Quoted lines have lost their secrets already.
+            written |= set(map(redact, written))
+        longest_first = sorted(written, key=len, reverse=True)
         numbers = list(_quoted_numbers(result))
         reworded: dict[str, str] = {}
 

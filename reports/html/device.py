@@ -1,18 +1,18 @@
 """The pictures of a GPU's or a Mac's memory."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from diagnose.pictures import Histogram, ModuleShare, Pictures, Step
+from diagnose.pictures import Histogram, Pictures, Step
 from diagnose.result import DeviceMemory, Memory, Result
 from diagnose.sizes import format_size
 
-from ..device_memory import basis_of, remarks, suggested
+from ..device_memory import remarks, suggested
+from ..needs import basis_of, on_device
+from ..versions import DEVICE_PROBES, foremost, memory_at, versions
 from ..words import count
-from . import axes
-from .axes import Axis, percent
+from . import axes, modules
+from .axes import Axis
 from .shapes import (
-    Bar,
     Block,
     Dot,
     Figure,
@@ -20,23 +20,14 @@ from .shapes import (
     Path,
     Plot,
     Rule,
-    Tree,
     category_key,
     hover_columns,
     stacked,
     tip,
 )
-from .versions import versions
-
-PROBES = ("device_memory", "placement")
 
 _HEADROOM = 1.2
 _FAR = 4  # A limit that is this many times the peak would flatten the picture.
-_DEEPEST = 8
-
-
-def room_of(device: DeviceMemory) -> int | None:
-    return None if device.headroom_bytes is None else device.peak_allocated_bytes + device.headroom_bytes
 
 
 def memory_axis(what: str, peak: float, limit: float | None) -> Axis:
@@ -46,19 +37,9 @@ def memory_axis(what: str, peak: float, limit: float | None) -> Axis:
 def draw_limit(plot: Plot, name: str, limit: int | None) -> None:
     if plot.y and limit is not None:
         if limit <= plot.y.high:
-            plot.limit = Rule(plot.y.at(limit), f"{name} {format_size(limit)}")
+            plot.limit = Rule(plot.y.at(limit), f"{name}: {format_size(limit)}")
         else:
-            plot.note = f"{name} {format_size(limit)}, above the picture"
-
-
-def category_blocks(owner: str, sizes: dict[str, int], whole: float) -> list[Block]:
-    blocks, start = [], 0
-    for category in stacked(name for name, size in sizes.items() if size > 0):
-        key, left = category_key(category), percent(start, whole)
-        start += sizes[category]
-        text = tip(owner, [(key.name, format_size(sizes[category]))])
-        blocks.append(Block(key.style, left, round(percent(start, whole) - left, 2), text))
-    return blocks
+            plot.note = f"{name}: {format_size(limit)}, above the picture"
 
 
 def _step_plot(step: Step, device: DeviceMemory, y: Axis) -> Plot:
@@ -86,7 +67,7 @@ def _step_plot(step: Step, device: DeviceMemory, y: Axis) -> Plot:
 
     plot.columns = hover_columns(places, map(describe, range(len(places))))
     plot.dots = [Dot("peak", places[top], y.at(levels[top]), label=f"peak {format_size(levels[top])}")]
-    draw_limit(plot, "room", room_of(device))
+    draw_limit(plot, "room", on_device(device).room)
     return plot
 
 
@@ -95,65 +76,23 @@ def _traced(memory: Memory, drawn: Pictures) -> tuple[Step, DeviceMemory] | None
 
 
 def _through_a_step(result: Result) -> Iterator[Figure]:
-    shown = versions(result, PROBES, _traced)
+    shown = versions(result, "step", DEVICE_PROBES, _traced)
     if not shown:
         return
-    device = shown[0][1][1]
-    y = memory_axis("tensors", max(each.peak_allocated_bytes for _, (_, each) in shown), room_of(device))
+    when, (_, device) = foremost(result, shown)
+    y = memory_axis("tensors", max(each.peak_allocated_bytes for _, (_, each) in shown), on_device(device).room)
     yield Figure(
         "step",
         "device_memory",
         "Memory through a step",
         f"Tensors on {device.name}, through the pass that needs the most ({basis_of(device)}). "
-        + (
-            "Beyond the room, it swaps or refuses."
-            if device.kind == "mps"
-            else "The room is what the limit leaves them."
-        ),
-        [
-            Panel(f"{heading}: {step.phase}".removeprefix(": "), _step_plot(step, own, y))
-            for heading, (step, own) in shown
-        ],
+        + "The allocator's blocks around them must fit into the room too."
+        + " Beyond it, a Mac swaps or refuses." * (device.kind == "mps"),
+        [Panel(heading.titled(step.phase), _step_plot(step, own, y)) for heading, (step, own) in shown],
         list(map(category_key, stacked(name for _, (step, _) in shown for name in step.categories))),
-        [*remarks(device), *suggested(result.memory.ranks)],
+        [*remarks(device), *suggested(memory_at(result, when).ranks)],
+        notes_heading=when if len(shown) > 1 else "",
     )
-
-
-def _branches(shares: Sequence[tuple[list[str], ModuleShare]], above: str, whole: int, widest: int = 0) -> list[Bar]:
-    """Each share comes with the part of its module's name that is left."""
-    groups: dict[str, list[tuple[list[str], ModuleShare]]] = {}
-    for path, share in shares:
-        groups.setdefault(path[0] if path else "", []).append((path[1:], share))
-    bars = []
-    for name, group in sorted(groups.items(), key=lambda each: -sum(share.bytes for _, share in each[1])):
-        while len({tuple(path[:1]) for path, _ in group}) == 1 and group[0][0]:  # A module with a single child.
-            name, group = f"{name}.{group[0][0][0]}", [(path[1:], share) for path, share in group]
-        sizes: Counter[str] = Counter()
-        for _, share in group:
-            sizes[share.category] += share.bytes
-        full = f"{above}.{name}".strip(".") or "the loss, and other code"
-        widest = widest or sizes.total()
-        bar = Bar(
-            name or ("itself" if above else full), format_size(sizes.total()), category_blocks(full, sizes, widest)
-        )
-        share_of_peak = percent(sizes.total(), whole)
-        bar.remark = f"{share_of_peak:.0f}%" if share_of_peak >= 1 else "<1%"
-        bar.children = _branches(group, full, whole, widest) if any(path for path, _ in group) else []
-        bars.append(bar)
-    return bars
-
-
-def _by_module(result: Result) -> Iterator[Figure]:
-    for heading, shares in versions(result, (), lambda _, drawn: drawn.modules):
-        paths = [(share.module.split(".", _DEEPEST) if share.module else [], share) for share in shares]
-        yield Figure(
-            "modules",
-            "device_memory",
-            "The peak by module",
-            "Open a module to see its parts. `*` joins repeated layers.",
-            [Panel(heading, Tree(_branches(paths, "", sum(share.bytes for share in shares))))],
-            list(map(category_key, stacked(share.category for share in shares))),
-        )
 
 
 def _histogram(lengths: Histogram, longest: int, most: int) -> Plot:
@@ -169,8 +108,8 @@ def _histogram(lengths: Histogram, longest: int, most: int) -> Plot:
 
 
 def _lengths(result: Result) -> Iterator[Figure]:
-    shown = versions(result, PROBES, lambda _, drawn: drawn.lengths)
-    every = [(f"{heading}: {each.name}".removeprefix(": "), each) for heading, lengths in shown for each in lengths]
+    shown = versions(result, "lengths", DEVICE_PROBES, lambda _, drawn: drawn.lengths)
+    every = [(heading.titled(each.name), each) for heading, lengths in shown for each in lengths]
     if any(sum(map(bool, each.rows)) > 1 for _, each in every):  # One length needs no picture.
         longest = max(each.width * len(each.rows) for _, each in every)
         most = max(max(each.rows) for _, each in every)
@@ -185,5 +124,5 @@ def _lengths(result: Result) -> Iterator[Figure]:
 
 def figures(result: Result) -> Iterator[Figure]:
     yield from _through_a_step(result)
-    yield from _by_module(result)
+    yield from modules.figures(result)
     yield from _lengths(result)

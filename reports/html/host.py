@@ -8,13 +8,12 @@ from diagnose.result import HostMemory, Result
 from diagnose.sizes import format_size
 
 from ..host_memory import is_worth_showing, remarks
+from ..needs import in_ram
+from ..versions import HOST_PROBES, When, foremost, memory_at, versions
 from . import axes
 from .axes import Axis, percent
 from .device import draw_limit, memory_axis
-from .shapes import AFTER, Block, Dot, Figure, Flame, Key, Panel, Path, Plot, tip
-from .versions import versions
-
-PROBES = ("host_memory",)
+from .shapes import Block, Dot, Figure, Flame, Key, Panel, Path, Plot, tip
 
 _FAR = 8  # Beyond this many times the largest sample, a linear axis would crowd the samples together.
 _CURVE_POINTS = 32  # A straight line bends on a logarithmic axis.
@@ -28,14 +27,18 @@ def _curve(x: Axis, y: Axis, start: tuple[int, int], end: tuple[int, int]) -> It
         yield x.at(size), y.at(start[1] + (end[1] - start[1]) * ((size - first) / (last - first or 1)))
 
 
-def _draw_growth(plot: Plot, y: Axis, heading: str, host: HostMemory) -> None:
-    x, colour = plot.x, "teal" if heading == AFTER else "orange"
+def _colour(when: When) -> str:
+    return "orange" if when.is_as_given else "violet" if when is When.SOME_APPLIED else "teal"
+
+
+def _draw_growth(plot: Plot, y: Axis, heading: When, host: HostMemory) -> None:
+    x, colour = plot.x, _colour(heading)
     points = sorted((each.data_bytes, each.peak_bytes) for each in host.samples)
     for start, end in pairwise(points):
         plot.paths.append(Path.through(f"line {colour}", _curve(x, y, start, end)))
 
     def dot(style: str, size: int, rows: list[tuple[str, str]], peak: int, label: str = "") -> None:
-        text = tip(f"{heading}: {style}".removeprefix(": ").capitalize(), [("data", format_size(size)), *rows])
+        text = tip(heading.titled(style).capitalize(), [("data", format_size(size)), *rows])
         plot.dots.append(Dot(f"{style} {colour}", x.at(size), y.at(peak), text, label))
 
     for size, peak in points:
@@ -51,10 +54,13 @@ def _draw_growth(plot: Plot, y: Axis, heading: str, host: HostMemory) -> None:
 
 
 def _against_data(result: Result) -> Iterator[Figure]:
-    shown = versions(result, PROBES, lambda memory, _: memory.host if memory.host and memory.host.samples else None)
+    shown = versions(
+        result, "host", HOST_PROBES, lambda memory, _: memory.host if memory.host and memory.host.samples else None
+    )
     if not shown:
         return
-    host, samples = shown[0][1], [sample for _, each in shown for sample in each.samples]
+    when, host = foremost(result, shown)
+    samples = [sample for _, each in shown for sample in each.samples]
     sizes = [*(each.data_bytes for each in samples), *(each.data_bytes for _, each in shown if each.data_bytes)]
     peaks = [*(each.peak_bytes for each in samples), *(max(e.peak_bytes, *e.peak_range_bytes) for _, e in shown)]
     y = memory_axis("peak RAM", max(peaks), host.limit_bytes)
@@ -63,8 +69,8 @@ def _against_data(result: Result) -> Iterator[Figure]:
     plot = Plot(f"RAM peaks at {format_size(host.peak_bytes)}", x, y)
     for heading, each in shown:
         _draw_growth(plot, y, heading, each)
-    draw_limit(plot, "limit", host.limit_bytes)
-    legend = [Key(heading.lower(), "teal" if heading == AFTER else "orange") for heading, _ in shown if heading]
+    draw_limit(plot, f"limit {in_ram(host).place}", host.limit_bytes)
+    legend = [Key(heading.lower(), _colour(heading)) for heading, _ in shown if heading]
     yield Figure(
         "host",
         "host_memory",
@@ -74,6 +80,7 @@ def _against_data(result: Result) -> Iterator[Figure]:
         [Panel("", plot)],
         [*legend, Key("measured", "measured"), Key("extrapolated", "extrapolated")],
         list(remarks(host)),
+        notes_heading=when if len(shown) > 1 else "",
     )
 
 
@@ -106,8 +113,8 @@ def _flame(stacks: Sequence[HostStack], peak: int) -> Flame:
 
 
 def _by_line(result: Result) -> Iterator[Figure]:
-    host = result.memory.host
-    for heading, stacks in versions(result, (), lambda _, drawn: drawn.host_stacks):
+    for heading, stacks in versions(result, "host_stacks", (), lambda _, drawn: drawn.host_stacks):
+        host = memory_at(result, heading).host
         if host and is_worth_showing(host) and any(stack.frames for stack in stacks):
             yield Figure(
                 "flame",

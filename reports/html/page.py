@@ -11,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from diagnose.privacy import shareable
+from diagnose.privacy.texts import HIDDEN
 from diagnose.result import Result
 
 from .. import words
@@ -53,8 +54,8 @@ def _page() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(prose=_prose, diff_rows=diffs.rows, sentence=lambda text: text[:1].upper() + text[1:])
-    environment.globals.update(words=words)
+    environment.filters.update(prose=_prose, diff_rows=diffs.rows, sentence=words.sentence)
+    environment.globals.update(words=words, hidden=HIDDEN)
     return environment.get_template("page.html")
 
 

@@ -6,12 +6,12 @@ from diagnose.result import DeviceMemory, IpuMemory, IpuProgram, RankMemory, Res
 from diagnose.sizes import MIB, format_size
 
 from .. import ipu_memory
+from ..needs import Need, on_device
+from ..versions import DEVICE_PROBES, foremost, versions
 from ..words import count
 from . import axes
 from .axes import Axis
-from .device import PROBES, category_blocks, room_of
-from .shapes import Bar, Bars, Figure, Key, Panel, Rule, category_key, stacked
-from .versions import versions
+from .shapes import Bar, Bars, Figure, Key, Panel, Rule, category_blocks, category_key, stacked
 
 _MARGIN = 1.04
 _MOST_RANKS = 8
@@ -34,11 +34,12 @@ def _ipu_bars(program: IpuProgram, memory: IpuMemory, x: Axis) -> Bars:
 
 
 def _ipus(result: Result) -> Iterator[Figure]:
-    shown = versions(result, PROBES, lambda memory, _: memory.ipu)
+    shown = versions(result, "ipu", DEVICE_PROBES, lambda memory, _: memory.ipu)
     every = [(heading, *program, each) for heading, each in shown for program in ipu_memory.programs(each)]
     if not every:
         return
-    memory, programs = shown[0][1], [program for _, _, program, _ in every]
+    when, memory = foremost(result, shown)
+    programs = [program for _, _, program, _ in every]
     high = max(memory.limit_bytes, *(max(each.per_ipu_bytes) for each in programs)) * _MARGIN
     x = axes.counts("memory (MiB)", high, MIB)
     parts = stacked(name for each in programs for sizes in each.breakdowns for name, size in sizes.items() if size)
@@ -47,13 +48,11 @@ def _ipus(result: Result) -> Iterator[Figure]:
         "placement",
         "Memory on each IPU",
         f"{ipu_memory.headline(memory)}.",
-        [
-            Panel(f"{heading}: {work}".removeprefix(": "), _ipu_bars(program, own, x))
-            for heading, work, program, own in every
-        ],
+        [Panel(heading.titled(work), _ipu_bars(program, own, x)) for heading, work, program, own in every],
         [*map(category_key, parts), Key("marginal", "marginal")],
         [(name, text.replace(" (. and =)", "")) for name, text in ipu_memory.remarks(memory)],
         side_by_side=False,
+        notes_heading=when if len(shown) > 1 else "",
     )
 
 
@@ -62,24 +61,33 @@ def _rank_parts(ranks: RankMemory, device: DeviceMemory | None) -> dict[str, int
     return device.breakdown if device and is_same_peak else {"tensors": ranks.per_rank_bytes}
 
 
+def _rank_need(ranks: RankMemory, device: DeviceMemory | None) -> Need:
+    if device is None:
+        return Need("", ranks.per_rank_bytes, None, ranks.basis)
+    need = on_device(device)
+    return need if device.peak_allocated_bytes == ranks.per_rank_bytes else need._replace(peak=ranks.per_rank_bytes)
+
+
 def _rank_bars(ranks: RankMemory, device: DeviceMemory | None, x: Axis) -> Bars:
-    room = room_of(device) if device else None
+    need = _rank_need(ranks, device)
     names = [f"rank {number}" for number in range(min(ranks.devices, _MOST_RANKS))]
     if ranks.devices > _MOST_RANKS:
         names[-1] = f"ranks {_MOST_RANKS - 1} to {ranks.devices - 1:,}"
-    remark, tone = ("overflows", "bad") if room is not None and ranks.per_rank_bytes > room else ("", "")
+    remark, tone = ("overflows", "bad") if need.is_over else ("may not fit", "warn") if need.is_tight else ("", "")
     parts, size = _rank_parts(ranks, device), format_size(ranks.per_rank_bytes)
     bars = [Bar(name, size, category_blocks(name, parts, x.high), remark, tone) for name in names]
-    limit = None if room is None else Rule(x.at(room), f"room {format_size(room)}")
+    limit = None if need.room is None else Rule(x.at(need.room), f"room {format_size(need.room)}")
     return Bars("The memory of each rank", x, bars, limit)
 
 
 def _ranks(result: Result) -> Iterator[Figure]:
-    shown = versions(result, PROBES, lambda memory, _: (memory.ranks, memory.device) if memory.ranks else None)
+    shown = versions(
+        result, "ranks", DEVICE_PROBES, lambda memory, _: (memory.ranks, memory.device) if memory.ranks else None
+    )
     if not any(ranks.devices > 1 for _, (ranks, _) in shown):
         return
-    first, device = shown[0][1]
-    high = max((room_of(device) if device else 0) or 0, *(ranks.per_rank_bytes for _, (ranks, _) in shown))
+    when, (first, device) = foremost(result, shown)
+    high = max(_rank_need(first, device).room or 0, *(ranks.per_rank_bytes for _, (ranks, _) in shown))
     x = axes.sizes("tensors", high * _MARGIN)
     notes = [("in RAM", f"{format_size(first.offloaded_bytes)} on each machine")] if first.offloaded_bytes else []
     yield Figure(
@@ -88,12 +96,13 @@ def _ranks(result: Result) -> Iterator[Figure]:
         "Memory on each rank",
         "One rank was traced on the worst batch, and stands for all of them.",
         [
-            Panel(f"{heading}: {ranks.sharding} ({ranks.basis})".removeprefix(": "), _rank_bars(ranks, own, x))
+            Panel(heading.titled(f"{ranks.sharding} ({ranks.basis})"), _rank_bars(ranks, own, x))
             for heading, (ranks, own) in shown
         ],
         list(map(category_key, stacked(name for _, each in shown for name in _rank_parts(*each)))),
         notes,
         side_by_side=False,
+        notes_heading=when if len(shown) > 1 else "",
     )
 
 

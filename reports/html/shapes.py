@@ -5,11 +5,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
-from diagnose.pictures import TokenRow
+from diagnose.sizes import format_size
 
-from .axes import Axis
-
-BEFORE, AFTER = "Before the fixes", "With the fixes"
+from .axes import Axis, percent
 
 _COLOURS = {
     "weights": "blue",
@@ -69,6 +67,16 @@ class Block(NamedTuple):
     tip: str = ""
     label: str = ""
     height: float = 100
+
+
+def category_blocks(owner: str, sizes: dict[str, int], whole: float) -> list[Block]:
+    blocks, start = [], 0
+    for category in stacked(name for name, size in sizes.items() if size > 0):
+        key, left = category_key(category), percent(start, whole)
+        start += sizes[category]
+        text = tip(owner, [(key.name, format_size(sizes[category]))])
+        blocks.append(Block(key.style, left, round(percent(start, whole) - left, 2), text))
+    return blocks
 
 
 class Dot(NamedTuple):
@@ -141,10 +149,22 @@ class Flame:
     levels: list[list[Block]]
 
 
+class Chip(NamedTuple):
+    """A token, or a run of like ones."""
+
+    style: str
+    text: str
+    tip: str = ""
+    repeats: int = 1
+    target: str = ""
+    position: str = ""
+
+
 @dataclass
 class Tokens:
     kind: ClassVar[str] = "tokens"
-    rows: list[TokenRow]
+    rows: list[tuple[str, list[Chip]]]
+    remarks: list[tuple[str, str]]  # Each with its tone.
 
 
 @dataclass
@@ -169,3 +189,4 @@ class Figure:
     legend: list[Key] = field(default_factory=list)
     notes: list[tuple[str, str]] = field(default_factory=list)
     side_by_side: bool = True
+    notes_heading: str = ""  # The version that the notes describe, where several are drawn.

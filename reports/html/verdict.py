@@ -1,55 +1,40 @@
 """The top of a report: does it fit, by how much, and what is wrong."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from diagnose.errors import ExitCode
 from diagnose.pictures import Profile
-from diagnose.result import Memory, Result
+from diagnose.result import Result
 from diagnose.sizes import format_size
 
-from ..device_memory import basis_of
-from ..host_memory import is_worth_showing
-from ..words import count, fix_commands
-from . import device, host
+from ..host_memory import is_worth_showing, whose_limit
+from ..needs import Need, needs_by_probe, shortfalls, unexplained
+from ..versions import DEVICE_PROBES, HOST_PROBES, When, foremost, memory_at
+from ..words import count, fix_commands, sentence
 from .axes import percent
-from .versions import versions
 
 
-class Need(NamedTuple):
-    place: str
-    peak: int
-    room: int | None
-    basis: str
+class Other(NamedTuple):
+    """A version of the job that is not the gauge's own."""
 
-    @property
-    def is_over(self) -> bool:
-        return self.room is not None and self.peak > self.room
-
-    @property
-    def margin(self) -> str:
-        if self.room is None:
-            return "no limit to compare with"
-        return f"{format_size(abs(self.room - self.peak))} {'too much' if self.is_over else 'to spare'}"
-
-    @property
-    def figures(self) -> str:
-        return f"{format_size(self.peak)} ({self.basis})" + (
-            "" if self.room is None else f" of {format_size(self.room)}"
-        )
+    when: When
+    need: Need
+    tone: str
 
 
 @dataclass
 class Gauge:
     need: Need
     tone: str
-    fixed: Need | None = None
+    when: When = When.NO_FIXES
+    others: list[Other] = field(default_factory=list)
     remark: str = ""
 
     def share(self, size: int | None) -> float:
-        return percent(size or 0, max(self.need.peak, self.need.room or 0, self.fixed.peak if self.fixed else 0))
+        return percent(size or 0, max(self.need.peak, self.need.room or 0, *(each.need.peak for each in self.others)))
 
 
 @dataclass
@@ -58,51 +43,55 @@ class Verdict:
     headline: str
     sentences: list[str]
     gauges: list[Gauge]
+    gist: str = ""  # What tells it from the other jobs of an index.
 
 
-def _on_device(memory: Memory, _: object) -> Need | None:
-    if not (own := memory.device):
-        return None
-    return Need(f"on {own.name}", own.peak_allocated_bytes, device.room_of(own), basis_of(own))
-
-
-def _on_ipus(memory: Memory, _: object) -> Need | None:
-    ipu = memory.ipu
-    sizes = [size for each in (ipu.train, ipu.inference) if each for size in each.per_ipu_bytes] if ipu else []
-    return Need("on the fullest IPU", max(sizes), ipu.limit_bytes, ipu.basis) if ipu and sizes else None
-
-
-def _in_ram(memory: Memory, _: object) -> Need | None:
-    own = memory.host
-    return Need("in RAM", own.peak_bytes, own.limit_bytes, own.basis) if own else None
-
-
-_NEEDS: tuple[tuple[str, tuple[str, ...], Callable[[Memory, object], Need | None]], ...] = (
-    ("device_memory", device.PROBES, _on_device),
-    ("placement", device.PROBES, _on_ipus),
-    ("host_memory", host.PROBES, _in_ram),
-)
+def _gauge(result: Result, shown: list[tuple[When, Need]], status: str | None) -> Gauge:
+    when, need = foremost(result, shown)
+    gauge = Gauge(need, "plain", when)
+    if status == "inconclusive":
+        gauge.tone, gauge.remark = "warn", "Not fully checked."
+    elif need.is_over:
+        gauge.tone = "bad"
+    elif need.is_tight:
+        gauge.tone, gauge.remark = "warn", "That is within our error of the limit."
+    elif status == "failed":
+        gauge.tone, gauge.remark = "warn", "But see the findings."
+    elif status == "passed" and need.room is not None:
+        gauge.tone = "good"
+    for heading, other in (each for each in shown if each[0] is not when):
+        # What has been fixed is history, and must not shout below the headline.
+        is_plain = heading in (When.BEFORE, When.UNBLOCKED) or status == "inconclusive"
+        tone = "plain" if is_plain else "bad" if other.is_over else "warn" if other.is_tight else "good"
+        gauge.others.append(Other(heading, other, tone))
+    return gauge
 
 
 def _gauges(result: Result) -> Iterator[Gauge]:
     statuses = {probe.name: probe.status for probe in result.probes}
     is_failing = any(each.remains for each in result.findings)
-    ram_is_beside_the_point = is_failing and result.memory.host and not is_worth_showing(result.memory.host)
-    for probe, fixed_by, need_of in _NEEDS:
-        if probe == "host_memory" and ram_is_beside_the_point and statuses.get(probe) == "passed":
-            continue
-        if needs := [need for _, need in versions(result, fixed_by, need_of)]:
-            status, gauge = statuses.get(probe), Gauge(needs[0], "plain", next(iter(needs[1:]), None))
-            if status == "inconclusive":
-                gauge.tone, gauge.remark = "warn", "Not fully checked."
-            elif gauge.need.is_over:
-                gauge.tone = "bad"
-            elif status == "failed":
-                gauge.tone, gauge.remark = "warn", "But see the findings."
-            elif status == "passed":
-                gauge.tone = "good"
-            gauge.remark += " Without the model." * (probe == "host_memory")
-            yield gauge
+    for probe, shown in needs_by_probe(result).items():
+        gauge = _gauge(result, shown, statuses.get(probe))
+        memory = memory_at(result, gauge.when)
+        if probe == "host_memory" and (host := memory.host):
+            if is_failing and statuses.get(probe) == "passed" and not is_worth_showing(host):
+                continue
+            gauge.remark += " Without the model." * (host.limit_source is None)
+            if (memory.device or memory.ipu) and (whose := whose_limit(host)):
+                gauge.tone, gauge.remark = "plain" if gauge.tone == "good" else gauge.tone, f"{gauge.remark} {whose}"
+        yield gauge
+
+
+def _gist(result: Result, gauges: list[Gauge]) -> str:
+    states = {
+        "remains": [each.code for each in result.findings if each.remains],
+        "fixed": [each.code for each in result.findings if each.fix and each.fix.applied],
+        "not fully checked": [each.name for each in result.probes if each.status == "inconclusive"],
+    }
+    parts = [f"{state}: {', '.join(dict.fromkeys(names))}" for state, names in states.items() if names]
+    parts = parts or [each.details[0] for each in result.probes if each.name in ("labels", "eval") and each.details]
+    parts += [f"needs {format_size(each.need.peak)} {each.need.place}" for each in gauges[:1]]
+    return "; ".join(parts)
 
 
 def _of_profile(profile: Profile) -> Verdict:
@@ -114,10 +103,9 @@ def _of_profile(profile: Profile) -> Verdict:
         tone, headline = ("warn", "Growth was not judged") if profile.grows is None else ("good", "No steady growth")
     needs = [Need(f"in {each.name}", each.peak_bytes, each.limit_bytes, "measured") for each in profile.series]
     remarks = [each.removeprefix("warning: ") for each in profile.remarks if each != f"{headline}."]
-    outcome = f"{profile.outcome[:1].upper()}{profile.outcome[1:]}."
-    return Verdict(
-        tone, headline, [outcome, *remarks], [Gauge(each, "bad" if each.is_over else "plain") for each in needs]
-    )
+    outcome = f"{sentence(profile.outcome)}."
+    gauges = [Gauge(each, "bad" if each.is_over else "plain") for each in needs]
+    return Verdict(tone, headline, [outcome, *remarks], gauges, profile.outcome)
 
 
 def verdict_of(result: Result) -> Verdict:
@@ -132,16 +120,19 @@ def verdict_of(result: Result) -> Verdict:
     unchecked = [each for each in result.probes if each.status == "inconclusive"]
     if severities:
         found = " and ".join(count(number, name) for name, number in sorted(severities.items()))
-        over = next((each.need for each in gauges if each.tone == "bad" and not (applied and each.fixed)), None)
-        has_cause = any(each.remains and each.probe in (*device.PROBES, *host.PROBES) for each in result.findings)
-        tone = "bad" if severities["error"] else "warn"
-        headline = f"Does not fit: {over.margin} {over.place}" if over and has_cause else f"Found {found}"
+        short = next(shortfalls(result), None)
+        has_cause = any(each.remains and each.probe in (*DEVICE_PROBES, *HOST_PROBES) for each in result.findings)
+        tone, headline = "bad" if severities["error"] else "warn", f"Found {found}"
+        if short and has_cause and (short.is_over or not severities["error"]):
+            headline = f"Does not fit: {short.margin} {short.place}" if short.is_over else f"May not fit {short.place}"
         sentences += [f"Found {found}."] * (headline != f"Found {found}")
         sentences += [f"`{each}".replace(" applies", "` applies") for each in fix_commands(result)]
         sentences += [f"Not fully checked: {', '.join(each.name for each in unchecked)}."] * bool(unchecked)
     elif result.exit_code is ExitCode.INCONCLUSIVE:
         tone, headline = "warn", "Not fully checked, so this is not a pass"
-        sentences += [f"{each[:1].upper()}{each[1:]}." for each in dict.fromkeys(p.reason for p in unchecked) if each]
+        sentences += [f"{sentence(each)}." for each in dict.fromkeys(p.reason for p in unchecked) if each]
+    elif doubt := unexplained(result):
+        tone, headline = "warn", doubt
     elif passed := [probe.name for probe in result.probes if probe.status == "passed"]:
         tone, headline = "good", f"No problems {'remain' if applied else 'found'} in what was checked"
         sentences.append(f"Checked: {', '.join(passed)}.")
@@ -149,4 +140,4 @@ def verdict_of(result: Result) -> Verdict:
         tone, headline = "plain", "Nothing was checked"
     if not (result.memory.device or result.memory.ipu):
         sentences.append("No device was sized.")
-    return Verdict(tone, headline, sentences, gauges)
+    return Verdict(tone, headline, sentences, gauges, _gist(result, gauges))

@@ -88,6 +88,20 @@ def test_a_trainer_that_cannot_be_copied_says_which_part():
         diagnose.check(trainer)
 
 
+def test_a_fix_does_not_show_the_next_faults_exception_as_its_effect():
+    Path("train.py").write_text(
+        changed(CLASSIFIER, "eval_strategy", "evaluation_strategy", "processing_class", "tokenizer")
+    )
+
+    first, second = (each.fix for each in diagnose.check("train.py", select=["setup"]).findings)
+
+    assert "unexpected keyword argument 'evaluation_strategy'" in first.before["job"]
+    assert (first.after["job"], second.after["job"]) == (
+        "gets past this, and stops at another fault",
+        "runs to the end",
+    )
+
+
 def test_pytest_rehearses_a_job_and_leaves_no_trace(pytester, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("train.py").write_text(changed(CLASSIFIER, '    eval_strategy="steps",\n', "") + "open('ran', 'w')")

@@ -39,7 +39,7 @@ def browser():
 def test_each_failure_shows_its_verdict_and_values_and_runs_none_of_the_jobs_text(
     mode, headline, values, browser, tmp_path
 ):
-    result = replace(failures(HOSTILE)[mode], input=HOSTILE)
+    result = replace(failures(HOSTILE)[mode], input=HOSTILE, data="included")
     result.findings[0].file = HOSTILE
 
     with opened(browser, [result], tmp_path) as page:
@@ -55,7 +55,7 @@ def test_each_failure_shows_its_verdict_and_values_and_runs_none_of_the_jobs_tex
 
 
 def test_a_hostile_row_stays_text_in_a_tooltip(browser, tmp_path):
-    with opened(browser, [failures(HOSTILE)["labels"]], tmp_path, has_touch=True) as page:
+    with opened(browser, [replace(failures(HOSTILE)["labels"], data="included")], tmp_path, has_touch=True) as page:
         page.locator(".token").first.tap()
 
         assert HOSTILE in page.inner_text("#tip")

@@ -60,7 +60,7 @@ def _with_target(token: Token, target: int, inputs: list[int], place: int, spell
     wanted = spell.token(target)
     kind: TargetKind = "another token" if wanted.kind == "text" else "special"
     if kind != "special" and target in inputs[max(place - 1, 0) : place + 2]:
-        kind = "next token" if inputs[place + 1 : place + 2] == [target] else "previous token"
+        kind = "token after it" if inputs[place + 1 : place + 2] == [target] else "token before it"
     return replace(token, supervised=True, target=wanted.text, target_kind=kind)
 
 
@@ -70,6 +70,9 @@ def describe_example(call: LossCall, model: Model | None, tokenizer: Any) -> lis
     if tokens is None or model is None:
         return []
     row = int(mask.sum(1).argmin()) if mask is not None else 0
+    if grid is None and call.target.numel() == len(tokens):  # A label that is no class is worth more than padding.
+        wrong = (number for number, each in enumerate(call.target.flatten().tolist()) if _label(call, each).target_kind)
+        row = next(wrong, row)
     inputs, spell = tokens[row].tolist(), _Speller(tokenizer)
     padding = (mask[row] == 0).tolist() if mask is not None else [False] * len(inputs)
     targets = grid[row].tolist() if grid is not None else []

@@ -1,0 +1,104 @@
+"""What a job needs of each kind of memory, against the room that there is."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from diagnose.result import DeviceMemory, HostMemory, IpuMemory, Memory, Result
+from diagnose.sizes import format_size
+
+from .versions import DEVICE_PROBES, HOST_PROBES, When, on_disk, versions
+
+_WHOSE_RAM = {
+    "this machine": "in the RAM of the checking machine",
+    "given": "in the RAM that was given",
+    "device": "in the RAM of the target",
+    None: "in RAM",
+}
+
+
+class Need(NamedTuple):
+    place: str
+    peak: int
+    room: int | None
+    basis: str
+    error: int = 0  # With less than this left, it may not fit.
+    makeup: str = ""  # What the peak holds, or what the room is.
+
+    @property
+    def is_over(self) -> bool:
+        return self.room is not None and self.peak > self.room
+
+    @property
+    def is_tight(self) -> bool:
+        return self.room is not None and 0 <= self.room - self.peak < self.error
+
+    @property
+    def margin(self) -> str:
+        if self.room is None:
+            return "no limit to compare with"
+        size = format_size(abs(self.room - self.peak))
+        return (
+            f"may not fit, with {size} left"
+            if self.is_tight
+            else f"{size} {'too much' if self.is_over else 'to spare'}"
+        )
+
+    @property
+    def figures(self) -> str:
+        room = "" if self.room is None else f" of {format_size(self.room)}"
+        return f"{format_size(self.peak)} ({self.basis}){room}{self.makeup}"
+
+
+def basis_of(device: DeviceMemory) -> str:
+    return max(device.phases, key=lambda phase: phase.peak_allocated_bytes).basis
+
+
+def on_device(device: DeviceMemory) -> Need:
+    """Results of the first release have no `room_bytes`, and their headroom counts tensors alone."""
+    tensors, headroom = device.peak_allocated_bytes, device.headroom_bytes
+    room = None if headroom is None else device.room_bytes or tensors + headroom
+    held = tensors if room is None or headroom is None else room - headroom
+    makeup = " before it swaps" if device.kind == "mps" and room and room < (device.limit_bytes or 0) else ""
+    if format_size(held) == format_size(tensors):
+        return Need(f"on {device.name}", held, room, basis_of(device), device.margin_bytes, makeup)
+    makeup += f". Tensors are {format_size(tensors)} of that, and the allocator holds the rest"
+    return Need(f"on {device.name}", held, room, device.basis, device.margin_bytes, makeup)
+
+
+def on_ipus(ipu: IpuMemory) -> Need | None:
+    sizes = [size for each in (ipu.train, ipu.inference) if each for size in each.per_ipu_bytes]
+    error = ipu.limit_bytes - ipu.marginal_from_bytes
+    return Need("on the fullest IPU", max(sizes), ipu.limit_bytes, ipu.basis, error) if sizes else None
+
+
+def in_ram(host: HostMemory) -> Need:
+    error = host.peak_range_bytes[1] - host.peak_bytes
+    makeup = f", for {host.processes} processes" * (host.processes > 1)
+    return Need(_WHOSE_RAM[host.limit_source], host.peak_bytes, host.limit_bytes, host.basis, error, makeup)
+
+
+_KINDS: tuple[tuple[str, str, tuple[str, ...], Callable[[Memory, object], Need | None]], ...] = (
+    ("device_memory", "device", DEVICE_PROBES, lambda memory, _: on_device(memory.device) if memory.device else None),
+    ("placement", "ipu", DEVICE_PROBES, lambda memory, _: on_ipus(memory.ipu) if memory.ipu else None),
+    ("host_memory", "host", HOST_PROBES, lambda memory, _: in_ram(memory.host) if memory.host else None),
+)
+
+
+def needs_by_probe(result: Result) -> dict[str, list[tuple[When, Need]]]:
+    return {probe: shown for probe, name, fixers, part in _KINDS if (shown := versions(result, name, fixers, part))}
+
+
+def shortfalls(result: Result) -> Iterator[Need]:
+    """Of the file as it is, the certain ones first."""
+    now = on_disk(result)
+    needs = [need for shown in needs_by_probe(result).values() for when, need in shown if when is now]
+    yield from (need for need in needs if need.is_over)
+    yield from (need for need in needs if need.is_tight)
+
+
+def unexplained(result: Result) -> str | None:
+    """For a result without findings. The user may have silenced one, or the job may lower its own batch."""
+    need = next(shortfalls(result), None)
+    if need is None:
+        return None
+    return f"No finding, but {f'it needs {need.margin}' if need.is_over else 'it may not fit'} {need.place}"

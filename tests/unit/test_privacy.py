@@ -1,0 +1,99 @@
+"""What is taken out of hand-built results. Real rehearsals are in the integration tests."""
+
+import subprocess
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from diagnose import saved
+from diagnose.cli.app import run
+from diagnose.evidence import Evidence, Quotation
+from diagnose.jobs.program import Program
+from diagnose.jobs.source import unified_diff
+from diagnose.privacy import shareable
+from diagnose.privacy.sorting import DataSorter
+from diagnose.privacy.texts import changed_in_place
+from diagnose.probe import Case
+from support.results import failures, healthy
+
+ROW = "Zanzibar is where the patient lives, as of last year"
+
+
+def said_by_a_rule(message, evidence, job):
+    sorter = DataSorter(job)
+    sorter.see(Case(Program(job), evidence))
+    return shareable(sorter.noted_in(replace(healthy(), rehearsal=[message]))).rehearsal[0]
+
+
+@pytest.mark.parametrize(
+    ("quote", "public"),
+    [
+        (lambda text: f"it said {text}.", "it said bad row [hidden]."),
+        (lambda text: f"it said {text[:40]}, and more", "it said bad row [hidden], and more"),
+        (lambda text: f"it ended in {text[-35:]!r}", "it ended in '[hidden]'"),
+        (lambda text: "the patient is a word of ours here", "the patient is a word of ours here"),
+    ],
+)
+def test_any_rule_may_quote_any_long_part_of_an_exception(quote, public, make_job):
+    evidence = Evidence(quotations=[Quotation(f"bad row {ROW}")])
+
+    assert said_by_a_rule(quote(f"bad row {ROW}"), evidence, make_job("raise ValueError(f'bad row {row}')")) == public
+
+
+def test_an_exception_in_any_field_of_the_evidence_is_traced(make_job):
+    spot = f"the loss (KeyError: {ROW!r})"
+
+    assert "Zanzibar" not in said_by_a_rule(f"could not observe {spot}", Evidence(blind_spots=[spot]), make_job("pass"))
+
+
+@pytest.mark.parametrize(
+    ("message", "public"),
+    [
+        (f"The job stops with KeyError: '{ROW}'", "The job stops with KeyError: [hidden]"),
+        (f"the job raised Odd: {ROW}, which the rehearsal's", "the job raised Odd: [hidden], which the rehearsal's"),
+        (f"the job called sys.exit(2) after printing '{ROW}'", "the job called sys.exit(2) after printing [hidden]"),
+        (f"a file is missing (No such file: '{ROW}'). Run", "a file is missing ([hidden]). Run"),
+        ("The labels run from 7 to 11, and it takes 0 to 4.", "The labels run from [hidden], and it takes 0 to 4."),
+        ("All 16 training rows have class 7.", "All 16 training rows have class [hidden]."),
+    ],
+)
+def test_a_result_of_the_first_release_loses_what_its_messages_quote(message, public):
+    result = failures()["labels"]
+    result.findings[0].message, result.findings[0].evidence = message, {"labels_out_of_range": [11]}
+
+    (finding,) = shareable(saved.loads(saved.dumps(result), "saved.json")[0]).findings
+
+    assert (finding.message, finding.evidence) == (public, {"labels_out_of_range": "[hidden]"})
+
+
+LINES = st.lists(st.sampled_from(["a\n", "b\n", "-- c\n", "++ d\n", "\n"]), max_size=6)
+
+
+@given(LINES, LINES, LINES, LINES)
+def test_a_diff_still_applies_if_only_its_context_holds_a_secret(tmp_path_factory, one, two, three, four):
+    kept = ["SECRET\n", *(f"{number}\n" for number in range(8))]
+    before, after = "".join([*one, *kept, *two]), "".join([*three, *kept, *four])
+    (file := tmp_path_factory.mktemp("patched") / "train.py").write_text(before)
+
+    diff = changed_in_place(unified_diff("train.py", before, after), lambda text: text.replace("SECRET", "***"))
+
+    subprocess.run(["patch", "--fuzz=0", "--force", file], input=diff.encode(), check=True, capture_output=True)
+    assert "SECRET" not in diff and file.read_text() == after
+
+
+def test_a_mistyped_option_and_a_bug_of_ours_show_no_secret(monkeypatch, capsys):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2!")
+    monkeypatch.setattr("diagnose.session.Session.check", lambda *given: {}[f"hunter2! {given[3][1]}"])
+
+    assert run(["profile", "train.py", "hunter2!"]) == 2
+    assert run(["check", "train.py", "--", "--token", "open-sesame"]) == 4
+
+    said = capsys.readouterr().err
+    assert "hunter2" not in said and "(***)" in said and "KeyError: '*** ***'" in said
+
+
+def test_a_private_report_cannot_include_the_data(capsys):
+    assert run(["check", "train.py", "--private", "--include-data"]) == 2
+    assert "Choose one of them" in capsys.readouterr().err
