@@ -12,7 +12,7 @@ from diagnose.ipu.records import Outline
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
 from diagnose.pictures import Pictures
-from diagnose.result import DeviceMemory, HostMemory, IpuMemory, RankMemory, Severity, Status
+from diagnose.result import DeviceMemory, HostMemory, IpuMemory, LimitSource, RankMemory, Severity, Status
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Case:
     host: Study | None = None  # Only if a probe wants it sampled.
     outline: Outline | None = None  # Only if the target is an IPU.
     ram: int = 0  # Of each machine, where there was a rehearsal.
+    ram_source: LimitSource = "given"
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ class HostPart:
 
 @dataclass
 class HostMemory:
-    basis: Literal["measured", "extrapolated"]
+    basis: Literal["measured", "extrapolated", "estimated"]
     limit_bytes: int
     peak_bytes: int
     peak_range_bytes: list[int]

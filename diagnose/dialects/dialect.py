@@ -45,6 +45,7 @@ class Dialect:
     KEYS: ClassVar[Mapping[str, tuple[str, ...]]]  # The first that is written counts, or else the first.
     HARMLESS: ClassVar[frozenset[str]] = frozenset()
     LEFT_OUT: ClassVar[Mapping[str, str]] = {}  # Probes that would only check our own code, and why.
+    LOADS_ONTO_GPU: ClassVar[bool] = False  # Unless the job is sharded, its tool gives the model a device map.
 
     def __init__(self, keys: Keys, target: Target | None) -> None:
         self.keys, self.target = keys, target

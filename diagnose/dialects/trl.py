@@ -23,6 +23,7 @@ _CHATML = (
 
 class Trl(Dialect):
     NAME = "a TRL recipe"
+    LOADS_ONTO_GPU = True
     KEYS: ClassVar = {
         "model": ("model_name_or_path",),
         "dtype": ("dtype", "torch_dtype", "model_init_kwargs.dtype", "model_init_kwargs.torch_dtype"),

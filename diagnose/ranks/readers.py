@@ -115,6 +115,7 @@ def from_deepspeed(values: Values) -> Sharding:
         prefetch_bucket=_bucket(zero, _PREFETCH_BUCKET, "stage3_prefetch_bucket_size", "prefetch_bucket_size"),
         overlaps=zero.get("overlap_comm") != "auto" and _flag(zero, "overlap_comm"),
         unmodelled=tuple(extensions),
+        loads_leanly=_number(zero, "stage", 0) == 3,
     )
     devices = (
         _choice(_section(zero, key), "device", ("none", "cpu", "nvme", "auto"), "cpu" if _flag(zero, old) else "none")
@@ -132,7 +133,7 @@ def _strategy(values: Values) -> str:
     return by_number.get(text) or _choice(values, key, tuple(_STRATEGIES), "full_shard")
 
 
-def _from_fsdp(values: Values, version: int, policy: str) -> Sharding:
+def _from_fsdp(values: Values, version: int, policy: str, loads_leanly: bool = False) -> Sharding:
     values = {str(key).removeprefix("fsdp_"): value for key, value in values.items()}
     strategy, classes = _strategy(values), values.get("transformer_layer_cls_to_wrap") or []
     offloads = _flag(values, "offload_params") or _flag(values, "cpu_offload")
@@ -143,6 +144,7 @@ def _from_fsdp(values: Values, version: int, policy: str) -> Sharding:
         _STRATEGIES[strategy],
         offloads_optimizer=offloads,
         offloads_weights=offloads,
+        loads_leanly=_flag(values, "cpu_ram_efficient_loading", loads_leanly),
         within_machine=strategy.startswith("hybrid"),
         wrap_policy=_choice(values, "auto_wrap_policy", _POLICIES, policy),
         wrapped_classes=tuple(name.strip() for name in names if isinstance(name, str)),
@@ -171,11 +173,12 @@ def from_accelerate(values: Values) -> Launch:
     kind = _choice(written, "distributed_type", ("NO", "MULTI_GPU", "MULTI_CPU", "FSDP", "DEEPSPEED"), "NO")
     sharding, file = Sharding(), None
     if kind == "FSDP":
-        sharding = _from_fsdp(_section(values, "fsdp_config"), 1, "NO_WRAP")
+        sharding = _from_fsdp(_section(values, "fsdp_config"), 1, "NO_WRAP", loads_leanly=True)
     elif kind == "DEEPSPEED":
         own = _section(values, "deepspeed_config")
         file, stage = own.get("deepspeed_config_file"), _number(own, "zero_stage", 2, most=3)
         sharding = Sharding("zero", stage, reduce_bucket=_REDUCE_BUCKET, prefetch_bucket=_PREFETCH_BUCKET)
+        sharding = replace(sharding, loads_leanly=stage == 3 and _flag(own, "zero3_init_flag", True))
         keys = ("offload_optimizer_device", "offload_param_device")
         sharding = _with_offload(sharding, *(_choice(own, key, ("none", "cpu", "nvme"), "none") for key in keys))
     parallel = _section(values, "parallelism_config")

@@ -1,6 +1,6 @@
 """How a job is spread over its ranks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from diagnose.evidence import Site
@@ -16,6 +16,8 @@ class Sharding:
     offloads_optimizer: bool = False
     offloads_weights: bool = False
     precision: Precision | None = None  # None leaves it to the training arguments.
+    # No rank holds all weights in RAM under ZeRO-3, and only the first does under FSDP.
+    loads_leanly: bool = field(default=False, compare=False)
     # FSDP
     within_machine: bool = False
     wrap_policy: str = "NO_WRAP"
