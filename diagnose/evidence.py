@@ -63,6 +63,40 @@ class Quotation:
     raised_by: Literal["job", "library", "native code"] = "job"
 
 
+Topic = Literal["argument", "attention", "checkpoint", "compile", "device", "dtype", "package", "quantized", "scaler"]
+
+
+@dataclass
+class Objection:
+    """What the real run would raise where the rehearsal had a stand-in."""
+
+    topic: Topic
+    setting: str  # What it objects to: an argument, a kernel, a tensor, a type or a package.
+    message: str
+    site: Site | None
+    value: str = ""  # That of an argument which has choices.
+    choices: list[str] = field(default_factory=list)  # Values that would be accepted.
+    raised: bool = field(default=False, compare=False)  # The job was given the error, since it might catch it.
+
+
+@dataclass
+class Precision:
+    """What a rehearsal in float32 cannot judge."""
+
+    has_half_weights: bool = False
+    scales_loss: bool = False
+    has_flash_attention: bool = False
+
+
+@dataclass
+class Swallowed:
+    """A `try` around work with a model, whose exception the job caught without making up for it."""
+
+    site: Site  # Where it was raised.
+    headline: str
+    attempt: Site
+
+
 @dataclass
 class Column:
     name: str
@@ -326,6 +360,14 @@ class Evidence:
     faked_output: bool = False  # The job read the output of a command that never ran.
     kernel_guard: bool = False
     blind_spots: list[str] = field(default_factory=list)  # Observers that failed.
+    objections: list[Objection] = field(default_factory=list)
+    absent_packages: list[Objection] = field(default_factory=list)  # Their message says what needs them.
+    unjudged: list[str] = field(default_factory=list)  # Why a setting that was replaced could not be judged.
+    precision: Precision = field(default_factory=Precision)
+    swallowed: list[Swallowed] = field(default_factory=list)
+    skipped_programs: list[Built] = field(default_factory=list)  # Scripts and launchers that the job tried to start.
+    ran_a_model: bool = False
+    exit_site: Site | None = None  # Where the job called `sys.exit(0)`.
     output: str = ""  # The end of what the job printed.
     quotations: list[Quotation] = field(default_factory=list)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from diagnose.devices.target import Target
 from diagnose.devices.trace import Trace
 from diagnose.evidence import Evidence, Site
 from diagnose.host.record import Study
@@ -25,6 +26,9 @@ class Case:
     host: Study | None = None  # Only if a probe wants it sampled.
     outline: Outline | None = None  # Only if the target is an IPU.
     ram: int = 0  # Of each machine, where there was a rehearsal.
+    target: Target | None = None
+    # A trace for its number types alone. With no target it is that of any GPU, and only if a probe wants it.
+    typed: Trace | None = None
     ram_source: LimitSource = "given"
 
 
@@ -71,6 +75,7 @@ class Rule:
     needs_full_shape: bool = False  # A twin could have caused it.
     hides: tuple[str, ...] = ()  # Prefixes of the codes that cannot show while this fault is there.
     ranked: bool = False  # Its candidates come cheapest first, so the first verified one stands whatever it uncovers.
+    is_about_machine: bool = False  # No edit is at fault for it, so it voids no fix.
 
     @property
     def summary(self) -> str:
@@ -124,3 +129,4 @@ class Probe:
     placing: Placing | None = None
     pictures: Callable[[Case], Pictures] | None = None
     reads_keras: bool = False
+    wants_types: Callable[[Evidence], bool] | None = None  # Whether this job needs `Case.typed`.

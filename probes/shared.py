@@ -5,7 +5,10 @@ from importlib import resources
 
 from diagnose.evidence import Evidence, Run, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
+from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.probe import Case
+
+NO_TRAINING = "the job ended without training. If it needs arguments, they go after `--`"
 
 
 def example_of(package: str) -> Callable[[], str]:
@@ -16,13 +19,19 @@ def why_unfinished(case: Case, evidence: Evidence | None = None) -> str | None:
     """Why the rehearsal does not cover the whole job, if it does not."""
     evidence = evidence or case.evidence
     stop = evidence.stop
+    if swallowed := next(iter(evidence.swallowed), None):
+        job = case.program.job
+        where, attempt = job.describe(swallowed.site), job.describe(swallowed.attempt)
+        return f"at {where}, the job raised {swallowed.headline}, and caught that at {attempt}"
     if stop is None:
         evaluations = [evaluation for run in evidence.runs for evaluation in run.evaluations]
         broken = [run.site for run in evidence.training_runs if run.trainer and not run.finished]
         broken += [evaluation.site for evaluation in evaluations if evaluation.keys is None]
         if site := next(filter(None, broken), None):
             return f"at {case.program.job.describe(site)}, the Trainer raised an exception that the job caught"
-        return f"diagnose could not observe {'; '.join(evidence.blind_spots)}" if evidence.blind_spots else None
+        if evidence.blind_spots:
+            return f"diagnose could not observe {'; '.join(evidence.blind_spots)}"
+        return _why_idle(case)
     where = f"at {case.program.job.describe(stop.site)}, " if stop.site else ""
     if stop.kind == "exception":
         return f"{where}the job stops with {stop.error_type}"
@@ -35,6 +44,31 @@ def why_unfinished(case: Case, evidence: Evidence | None = None) -> str | None:
     elif stop.kind == "unavailable" and evidence.withheld:
         extra = f". The rehearsal ran without {', '.join(evidence.withheld)}"
     return f"{where}{stop.message}{extra}"
+
+
+def why_skipped(case: Case) -> str | None:
+    """For a probe that saw nothing of its kind: another program may hold that work."""
+    program = next(iter(case.evidence.skipped_programs), None)
+    if program is None or program.site is None:
+        return None
+    where, name = case.program.job.describe(program.site), program.class_name
+    way_out = f"Check {name} itself" if name.endswith((".py", ".ipynb")) else "Check the script that it starts"
+    return f"at {where}, the job starts {name}, and a rehearsal runs no other program. {way_out}"
+
+
+def _why_idle(case: Case) -> str | None:
+    """Why a job that came to its end did none of the training that it was written for, if it did not."""
+    evidence, job = case.evidence, case.program.job
+    if not evidence.finished or evidence.training_runs or case.outline:
+        return None
+    if not evidence.runs and (skipped := why_skipped(case)):
+        return skipped
+    trees = [source.tree for source in job.sources.values()]
+    if evidence.exit_site and not evidence.runs:
+        return f"at {job.describe(evidence.exit_site)}, the job exits before it trains"
+    if not evidence.runs and any(calls_any([tree], TRAINING, tree) for tree in trees):
+        return NO_TRAINING
+    return None
 
 
 def trainer_runs(case: Case) -> Iterator[tuple[Run, TrainerSetup, TrainerCode]]:

@@ -26,7 +26,7 @@ def choose_target(
     if size is not None and size < MIB:
         raise UsageError(f"--memory {memory} is less than 1 MiB. Give the device's whole memory, such as 24GiB.")
     version = _version(torch_version) if torch_version else _installed_version()
-    target = _named(device) if device else _this_mac() or _this_gpu() or (_any_gpu() if size or count else None)
+    target = _named(device) if device else _this_mac() or _this_gpu() or (any_gpu() if size or count else None)
     if target is None:
         return None
     if target.kind == "mps" and count:
@@ -62,7 +62,7 @@ def _named(device: str) -> Target:
         return re.sub(r"[\s_-]|gi?b$|:\d+$", "", name.lower())
 
     if plain(device) in ("cuda", "gpu"):
-        return _this_gpu() or _any_gpu()
+        return _this_gpu() or any_gpu()
     if plain(device) == "mps":
         return _this_mac() or Target("mps", "a Mac")
     if plain(device) == "cpu":
@@ -80,8 +80,9 @@ def _named(device: str) -> Target:
     )
 
 
-def _any_gpu() -> Target:
-    return Target("cuda", "a GPU", context=DEFAULT_CONTEXT)
+def any_gpu() -> Target:
+    any_card = Target("cuda", "a GPU", context=DEFAULT_CONTEXT)
+    return replace(any_card, torch_version=_installed_version() or any_card.torch_version)
 
 
 def _mac(ram: int) -> Target:
@@ -98,7 +99,8 @@ def _ram() -> int:
 
 
 def _this_mac() -> Target | None:
-    return _mac(_ram()) if sys.platform == "darwin" and platform.machine() == "arm64" else None
+    is_one = sys.platform == "darwin" and platform.machine() == "arm64"
+    return replace(_mac(_ram()), is_here=True) if is_one else None
 
 
 def _this_gpu() -> Target | None:

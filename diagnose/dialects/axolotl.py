@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from diagnose.dialects.arguments import read_arguments
 from diagnose.dialects.dialect import Dialect, lora_options
+from diagnose.dialects.keys import as_flag
 from diagnose.dialects.plan import DataSource, Excess, Plan, eight_bits, four_bits
 from diagnose.jobs import libraries
 from diagnose.jobs.config_file import REMOVED
@@ -27,6 +28,17 @@ _FIELDS = {
     "target": ("type.field_output",),
     "messages": ("field_messages",),
 }
+# In the order in which Axolotl lets them win.
+_ATTENTION_FLAGS = {
+    "xformers_attention": "xformers",
+    "sage_attention": "sage",
+    "flex_attention": "flex_attention",
+    "flash_attention": "flash_attention_2",
+    "sdp_attention": "sdpa",
+    "eager_attention": "eager",
+}
+_OWN_ATTENTION = {"xformers": 0, "sage": 8, "fp8": 9}  # Kernels that Axolotl brings, and the oldest GPU for each.
+_ATTENTION = (*dict.fromkeys((*_ATTENTION_FLAGS.values(), *_OWN_ATTENTION)), "flash_attention_3")
 _EXCESS: dict[str, Excess] = {"drop": "drop", "raise": "drop", "truncate": "truncate"}
 
 
@@ -36,7 +48,7 @@ class Axolotl(Dialect):
         **_RENAMED,
         "model": ("base_model",),
         "dtype": ("bf16", "fp16"),
-        "attention": ("attn_implementation", "flash_attention"),
+        "attention": ("attn_implementation", *_ATTENTION_FLAGS),
         "lora": ("adapter",),
         "bits": ("load_in_4bit", "load_in_8bit"),
         "data": ("datasets", "pretraining_dataset"),
@@ -47,7 +59,7 @@ class Axolotl(Dialect):
     }
     HARMLESS = frozenset(
         {"model_type", "tokenizer_type", "special_tokens", "tokens", "pretrain_multipack_attn", "streaming", "type"}
-        | {"gradient_checkpointing_kwargs", "sdp_attention", "peft_use_rslora", "lora_fan_in_fan_out", "ds_type"}
+        | {"gradient_checkpointing_kwargs", "peft_use_rslora", "lora_fan_in_fan_out", "ds_type"}
     )
     LEFT_OUT: ClassVar = {"host_memory": "Axolotl's own data pipeline is not run"}
 
@@ -59,25 +71,37 @@ class Axolotl(Dialect):
         plan = Plan(self.model(), read_arguments(keys, only=_PASSED_ON), "causal-lm")
         plan.revision, plan.tokenizer = keys.text("revision_of_model"), keys.text("tokenizer_config")
         self._read_data(plan)
-        self._read_training(plan.arguments)
+        self._read_training(plan)
         self._read_schedule(plan)
         self._read_model(plan)
         return plan
 
-    def _read_training(self, arguments: dict[str, Any]) -> None:
-        keys = self.keys
+    def _read_training(self, plan: Plan) -> None:
+        keys, arguments = self.keys, plan.arguments
         rows = arguments["per_device_train_batch_size"] = keys.whole("micro_batch_size") or 1
         arguments["per_device_eval_batch_size"] = keys.whole("eval_batch_size") or rows
         arguments.setdefault("gradient_accumulation_steps", max((keys.whole("batch_size") or rows) // rows, 1))
         arguments["num_train_epochs"] = keys.number("num_epochs") or 1
         known = libraries.constants("transformers.training_args.OptimizerNames")
         arguments["optim"] = keys.text("optimizer") if keys.peek("optimizer") in known else "adamw_torch_fused"
-        is_offloaded = str(keys.peek("gradient_checkpointing")).startswith("offload")
-        arguments["gradient_checkpointing"] = is_offloaded or keys.flag("gradient_checkpointing")
+        if keys.peek("gradient_checkpointing") in ("offload", "offload_disk"):
+            arguments["gradient_checkpointing"] = True
+            plan.savings.append("gradient_checkpointing")
+        else:
+            arguments["gradient_checkpointing"] = keys.flag("gradient_checkpointing")
+        if keys.peek("activation_offloading") and not arguments["gradient_checkpointing"]:
+            raise keys.error(
+                "activation_offloading", "Axolotl offloads activations only with `gradient_checkpointing`."
+            )
+        if keys.get("tf32") != "auto" and keys.flag("tf32") and not (self.target and self.target.kind == "mps"):
+            arguments["tf32"] = True
         arguments["gradient_checkpointing_kwargs"] = {"use_reentrant": False}
         if keys.get("fsdp") or keys.inside("fsdp_config"):
             arguments["fsdp"] = keys.get("fsdp") or True
-            arguments["fsdp_config"] = {"version": keys.whole("fsdp_version") or 1} | keys.get("fsdp_config", {})
+            given = {name.removeprefix("fsdp_"): value for name, value in keys.get("fsdp_config", {}).items()}
+            given["cpu_offload"] = given.pop("offload_params", None)  # Axolotl's own name for it.
+            given = {name: value for name, value in given.items() if value is not None}
+            arguments["fsdp_config"] = {"version": keys.whole("fsdp_version") or 1} | given
 
     def _read_schedule(self, plan: Plan) -> None:
         """A count for each epoch becomes a share of the run, and is ignored unless that is below 1."""
@@ -119,15 +143,34 @@ class Axolotl(Dialect):
             plan.quantization = four_bits(plan.dtype, nested=True)
         elif in_8_bits and adapter == "lora":
             plan.quantization = eight_bits()
-        flags = {"flash_attention": "flash_attention_2", "flex_attention": "flex_attention", "eager_attention": "eager"}
-        plan.attention = keys.text("attn_implementation") or next((flags[k] for k in flags if keys.flag(k)), None)
+        attention = self._attention()
+        if attention in _OWN_ATTENTION:  # They need less than torch's own, by an unknown amount.
+            plan.savings.append(self.key("attention"))
+        else:
+            plan.attention = attention
         targets = keys.names("lora_target_modules")
         spelt = {"r": "lora_r", "lora_alpha": "lora_alpha", "lora_dropout": "lora_dropout"}
         spelt |= {"modules_to_save": "lora_modules_to_save", "use_dora": "peft_use_dora"}
         lora = lora_options(keys, ["all"] if keys.flag("lora_target_linear") else targets, {}, **spelt)
         plan.lora = lora if adapter else None
-        is_cast_back = adapter or "fsdp" in plan.arguments or plan.attention not in (None, "eager", "sdpa")
+        is_cast_back = adapter or "fsdp" in plan.arguments or attention not in (None, "eager", "sdpa")
         plan.keeps_float32_ends = not is_cast_back
+
+    def _attention(self) -> str | None:
+        keys, key = self.keys, "attn_implementation"
+        flags = [flag for flag in _ATTENTION_FLAGS if keys.flag(flag)]
+        if keys.peek(key) and flags:
+            raise keys.error(flags[0], f"Axolotl takes `{key}` or `{flags[0]}`, and not both. Remove one.")
+        name = keys.text(key) if "/" in str(keys.peek(key)) else keys.choice(key, _ATTENTION)
+        name = _ATTENTION_FLAGS[flags[0]] if flags else name
+        target, oldest = self.target, _OWN_ATTENTION.get(name or "")
+        if target and oldest is not None and (target.kind != "cuda" or target.capability[0] < oldest):
+            raise keys.error(self.key("attention"), f"{target.name} cannot run the attention `{name}`. Use `sdpa`.")
+        return name
+
+    def key(self, setting: str) -> str:
+        switched_on = (flag for flag in _ATTENTION_FLAGS if setting == "attention" and as_flag(self.keys.peek(flag)))
+        return next(switched_on, None) or super().key(setting)
 
     def _sources(self, key: str) -> list[DataSource]:
         keys = self.keys
@@ -172,6 +215,9 @@ class Axolotl(Dialect):
         if setting == "bits":
             return {"adapter": "qlora", "load_in_4bit": True}
         if setting == "dtype":
-            return {"bf16": True} if value == "bfloat16" else {"fp16": True}
-        is_known = setting in (*_PASSED_ON, *_RENAMED, "max_length", "gradient_checkpointing", "bf16", "fp16")
+            return {"bfloat16": {"bf16": True}, "float16": {"fp16": True}}.get(value)
+        if setting == "attention":
+            flag = next(name for name, kernel in _ATTENTION_FLAGS.items() if kernel == value)
+            return {key: REMOVED, flag: True} if (key := self.key(setting)) in _ATTENTION_FLAGS else {key: value}
+        is_known = setting in (*_PASSED_ON, *_RENAMED, "max_length", "gradient_checkpointing", "bf16", "fp16", "tf32")
         return {self.key(setting): value} if is_known else None

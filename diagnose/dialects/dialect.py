@@ -20,7 +20,7 @@ OPTIONS = {
     "target_len": "max_target_length",
 }
 # Changes that only a dialect with keys of its own for them can write.
-_NOT_ARGUMENTS = ("dtype", "lora", "bits", "max_length", "max_target_length")
+_NOT_ARGUMENTS = ("attention", "dtype", "lora", "bits", "max_length", "max_target_length")
 
 # Searched for in the last part of a key. These affect neither memory, nor labels, nor when the job evaluates.
 _HARMLESS = re.compile(

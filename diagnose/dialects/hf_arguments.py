@@ -51,6 +51,9 @@ class HfArguments(Dialect):
             dtype = "float16" if arguments.get("fp16") else "bfloat16"
             plan.quantization = four_bits(dtype) if keys.flag("load_in_4bit") else eight_bits()
         self._read_lora(plan)
+        if plan.quantization and not plan.lora:  # Without adapters, no Trainer takes such a model.
+            plan.lora = lora_options(keys, ["all"], {})
+            plan.assumptions.append("the script trains adapters on all linear layers")
         self._read_data(plan)
         return plan
 

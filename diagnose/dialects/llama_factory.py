@@ -1,5 +1,6 @@
 """LLaMA-Factory's configs, for supervised fine-tuning and pretraining, and those of its `v1` trainer."""
 
+import importlib.util
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from diagnose.dialects.keys import as_number
 from diagnose.dialects.plan import DataSource, Plan, eight_bits, four_bits
 from diagnose.errors import UsageError
 from diagnose.jobs.config_file import read_config
+from diagnose.jobs.libraries import FLASH_PACKAGES
 
 _ATTENTION = {"auto": None, "disabled": "eager", "sdpa": "sdpa", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 _COLUMNS = {"prompt": "text", "query": "input", "response": "target", "messages": "messages"}
@@ -72,7 +74,8 @@ class LlamaFactory(_Factory):
         is_pure = keys.flag("pure_bf16")
         # The checkpoint's own type is loaded, and then all that trains is raised to float32.
         plan.dtype = "float32" if kind == "full" and not is_pure else "auto"
-        plan.attention = _ATTENTION[keys.choice("flash_attn", _ATTENTION) or "auto"]
+        plan.trains_in_float32 = kind == "lora" and not is_pure
+        plan.attention = self._attention(_ATTENTION[keys.choice("flash_attn", _ATTENTION) or "auto"])
         spelt = {"r": "lora_rank", "modules_to_save": "additional_target"}
         spelt |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
         lora = lora_options(keys, keys.names("lora_target") or ["all"], {"r": 8}, **spelt)
@@ -83,6 +86,14 @@ class LlamaFactory(_Factory):
             packed = four_bits(dtype, keys.text("quantization_type") or "nf4", keys.flag("double_quantization", True))
             bits = keys.choice("quantization_bit", ("4", "8"))
             plan.quantization = None if bits is None else packed if bits == "4" else eight_bits()
+
+    def _attention(self, name: str | None) -> str | None:
+        """LLaMA-Factory falls back on the default where flash attention is not installed."""
+        if self.target is None or name not in FLASH_PACKAGES:
+            return name
+        is_likely_there = not self.target.is_here and self.target.capability >= (8, 0)
+        is_installed = is_likely_there or importlib.util.find_spec(FLASH_PACKAGES[name]) is not None
+        return name if self.target.kind == "cuda" and is_installed else None
 
     def _sources(self, key: str) -> list[DataSource]:
         keys = self.keys
@@ -108,6 +119,8 @@ class LlamaFactory(_Factory):
     def spell(self, setting: str, value: Any) -> dict[str, Any] | None:
         if setting in _CHECKPOINTING:
             return {"disable_gradient_checkpointing": not value}
+        if setting == "attention":
+            return {"flash_attn": next(name for name, kernel in _ATTENTION.items() if kernel == value)}
         if setting == "dtype":
             return {"pure_bf16": True} if value == "bfloat16" else None
         if setting == "lora":
@@ -119,6 +132,7 @@ class LlamaFactoryV1(_Factory):
     NAME = "a LLaMA-Factory v1 config"
     KEYS: ClassVar = {
         "model": ("model",),
+        "attention": ("flash_attn",),
         "lora": ("peft_config",),
         "data": ("train_dataset",),
         "max_length": ("cutoff_len",),
@@ -183,5 +197,5 @@ class LlamaFactoryV1(_Factory):
             return {} if self.keys.peek("global_batch_size") else {"global_batch_size": rows}
         if setting == "lora":
             return {"peft_config.name": "lora", "peft_config.r": 16}
-        is_known = setting in ("per_device_train_batch_size", "max_length", "gradient_checkpointing")
+        is_known = setting in ("attention", "per_device_train_batch_size", "max_length", "gradient_checkpointing")
         return {self.key(setting): value} if is_known else None

@@ -42,6 +42,7 @@ class Plan:
     quantization: dict[str, Any] | None = None
     lora: dict[str, Any] | None = None
     keeps_float32_ends: bool = False  # Embeddings, norms and the output layer.
+    trains_in_float32: bool = False  # Whatever the type of the frozen weights.
     # The data
     train: list[DataSource] = field(default_factory=list)
     held_out: list[DataSource] = field(default_factory=list)
@@ -54,6 +55,7 @@ class Plan:
     learns_prompts: bool = False
     pad_multiple: int | None = None
     assumptions: list[str] = field(default_factory=list)
+    savings: list[str] = field(default_factory=list)  # Keys whose value saves memory in a way that is not modelled.
 
 
 def four_bits(dtype: str | None, kind: str = "nf4", nested: bool = False) -> dict[str, Any]:

@@ -26,10 +26,10 @@ class Recipe:
         self._keys = Keys(job.name, job.configs[file] if file else None, job.command)
         self.dialect = kind(self._keys, target)
         self.plan = self.dialect.plan()
-        self.unmodelled = self.dialect.unmodelled()
+        self.unmodelled = list(dict.fromkeys([*self.dialect.unmodelled(), *self.plan.savings]))
         notes = {
             "assumptions": self.plan.assumptions,
-            "savings": list(filter(may_save_memory, self.unmodelled)),
+            "savings": [key for key in self.unmodelled if may_save_memory(key) or key in self.plan.savings],
             "costs": list(filter(may_cost_memory, self.unmodelled)),
         }
         self._script = Script(self.plan, notes, file is not None and "model" in job.command.options)

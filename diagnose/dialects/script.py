@@ -11,7 +11,11 @@ from diagnose.jobs.config_file import REMOVED
 from diagnose.jobs.program import last_name
 
 _ARGUMENTS = {"Trainer": "TrainingArguments", "SFTTrainer": "SFTConfig", "DPOTrainer": "DPOConfig"}
-_SETTINGS = {("from_pretrained", "dtype"): "dtype", ("tokenized", "max_length"): "max_length"}
+_SETTINGS = {
+    ("from_pretrained", "attn_implementation"): "attention",
+    ("from_pretrained", "dtype"): "dtype",
+    ("tokenized", "max_length"): "max_length",
+}
 _WRAPPERS = ("LoraConfig", "get_peft_model", "BitsAndBytesConfig")
 
 
@@ -59,7 +63,7 @@ class Script:
         for value in values:
             self._add(f"    {_literal(value)},", *settings)
         for name, value in keywords.items():
-            self._add(f"    {name}={_literal(value)},", name, *settings)
+            self._add(f"    {name}={_literal(value)},", _SETTINGS.get((head.rpartition(".")[2], name), name), *settings)
         self._add(")", *settings)
 
     def _write_arguments(self) -> None:
@@ -105,6 +109,8 @@ class Script:
             if plan.arguments.get("gradient_checkpointing"):
                 self._add("model.enable_input_require_grads()", "lora")
             self._add(f"model = get_peft_model(model, {self._lora()})", "lora")
+        if plan.trains_in_float32:
+            self._add("kit.raise_trained_to_float32(model)", "model")
 
     def _lora(self) -> Code:
         return _call("LoraConfig", {**(self._plan.lora or {}), "task_type": Code("kit.peft_task")})

@@ -91,6 +91,11 @@ class Assessor:
         if self._fidelity is not Fidelity.TWIN:
             return self._trusted(twin, None)
         doubted = self._doubted(twin)
+        if not doubted and twin.evidence.swallowed and twin.evidence.model_shape == "twin":
+            full = look(Fidelity.FULL)  # The job may have caught an error that only the twin gives.
+            if full.evidence.finished and not full.evidence.swallowed:
+                self._fidelity = Fidelity.FULL
+                return full
         if not doubted:
             return twin
         full = self._trusted(look(Fidelity.FULL), twin.evidence)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from diagnose.devices.choice import any_gpu
 from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.figures import add_figures
 from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
@@ -43,10 +45,17 @@ def _findings(job: Job, repair: Repair) -> list[Finding]:
 
 
 def _in_users_lines(repair: Repair, evidence: Evidence) -> Evidence:
-    if evidence.stop is None:
-        return evidence
-    stack = [repair.patch.original_site(site) or site for site in evidence.stop.stack]
-    return replace(evidence, stop=replace(evidence.stop, stack=stack))
+    def original(site: Site) -> Site:
+        return repair.patch.original_site(site) or site
+
+    return replace(
+        evidence,
+        stop=evidence.stop and replace(evidence.stop, stack=list(map(original, evidence.stop.stack))),
+        swallowed=[
+            replace(each, site=original(each.site), attempt=original(each.attempt)) for each in evidence.swallowed
+        ],
+        exit_site=evidence.exit_site and original(evidence.exit_site),
+    )
 
 
 def _why_not_applicable(probe: Probe, case: Case) -> str | None:
@@ -122,7 +131,18 @@ class Checker:
         study = Sampler(program, self._measure, self.progress).study(first, evidence) if first else None
         trace = next((reply.trace for reply in replies if reply.trace), None)
         outline = next((reply.outline for reply in replies if reply.outline), None)
-        return Case(program, evidence, trace, study, outline, self.options.ram)
+        typed = trace or (self._trace_types(program.job, evidence) if measures and not outline else None)
+        return Case(program, evidence, trace, study, outline, self.options.ram, target, typed)
+
+    def _trace_types(self, job: Job, evidence: Evidence) -> Trace | None:
+        """Whichever probes are selected, since a fix for any of them must pass this."""
+        assert self.rehearser
+        target = self.options.target or any_gpu()
+        if target.kind == "ipu" or not any(each.wants_types and each.wants_types(evidence) for each in self.probes):
+            return None
+        self.progress("rehearsing in the real precision")
+        timeout, substitutes = self.options.timeout, self.options.substitutes
+        return self.rehearser.rehearse_together(job, [Fidelity.TRACE], timeout, substitutes, target)[0].trace
 
     def _run(self, job: Job, wanted: Sequence[Fidelity | Sampling], timeout: float) -> list[Reply]:
         assert self.rehearser
@@ -151,6 +171,9 @@ class Checker:
     def _coverage(self, probe: Probe, case: Case) -> Coverage:
         if not self._is_selected(probe):
             return Coverage("skipped", "not selected")
+        is_named = case.target is not None and not case.target.is_here
+        if probe.tracing and is_named and case.program.job.is_for_keras:
+            return Coverage("inconclusive", "the memory of a Keras job cannot be traced")
         if reason := _why_not_applicable(probe, case):
             return Coverage("not_applicable", reason)
         if self.rehearser is None and not probe.static:

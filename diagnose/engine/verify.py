@@ -18,7 +18,11 @@ def judge(found: Found, before: Assessment, after: Assessment) -> Verdict:
         return Verdict("failed", "the finding stays")
     was, now = before.evidence, after.evidence
     new = [each for key, each in after.faults.items() if key not in before.faults]
-    caused = [each for each in new if was.finished and not each.rule.code.startswith(found.rule.hides)]
+    got_as_far = (was.finished and not was.swallowed) or same_crash(
+        was.stop, now.stop
+    )  # Otherwise a new fault may have been there before.
+    caused = [each for each in new if got_as_far and not each.rule.code.startswith(found.rule.hides)]
+    caused = [each for each in caused if not each.rule.is_about_machine]
     if caused:
         return Verdict("failed", f"it leads to {caused[0].rule.code}")
     if now.stop and now.stop.kind in ("exception", "doubtful") and not same_crash(was.stop, now.stop):
@@ -27,6 +31,10 @@ def judge(found: Found, before: Assessment, after: Assessment) -> Verdict:
             return Verdict("failed", f"the job then stops: {now.stop.headline}")
     if found.probe == "setup" and not found.problem.explains_crash and now.stop and not now.progress:
         return Verdict("unverified", "the job stops before the change can show its effect")
+    if swallowed := [each for each in now.swallowed if got_as_far and not was.swallowed]:
+        return Verdict("failed", f"the job then raises and catches {swallowed[0].headline}")
+    if unjudged := [each for each in now.unjudged if got_as_far and each not in was.unjudged]:
+        return Verdict("unverified", unjudged[0])
     if found.effect(after.case).seen:
         return Verdict("verified")
     if now.finished:

@@ -163,6 +163,11 @@ class Editor:
         start = self.program.span(statement)[0]
         return self._edit(statement, start, start, f"{line}\n{indent}")
 
+    def insert_block_before(self, node: ast.AST, header: str, line: str) -> list[Edit]:
+        indent = self._before_on_line(self.program.statement(node))
+        step = "\t" if "\n\t" in self.program.source(node).text else "    "
+        return self.insert_before(node, f"{header}\n{indent}{step}{line}")
+
     def enclose(self, node: ast.AST, header: str) -> list[Edit]:
         """Put a statement into a block such as `with ...:`. It only inserts, so other edits may touch the lines."""
         statement = self.program.statement(node)

@@ -165,7 +165,9 @@ def from_fsdp_arguments(fsdp: Any, config: Values, default_version: int) -> Shar
     strategy = next((word for word in words if word in _STRATEGIES), None)
     implied = {"reshard_after_forward": strategy, "cpu_offload": "offload" in words}
     wraps = default_version == 2 or "auto_wrap" in words
-    return _from_fsdp(implied | dict(config), default_version, _POLICIES[0] if wraps else "NO_WRAP")
+    # That is accelerate's name for offload, which a Trainer passes over.
+    config = {key: value for key, value in config.items() if not str(key).endswith("offload_params")}
+    return _from_fsdp(implied | config, default_version, _POLICIES[0] if wraps else "NO_WRAP")
 
 
 def from_accelerate(values: Values) -> Launch:

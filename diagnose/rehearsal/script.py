@@ -19,7 +19,9 @@ from unittest.mock import MagicMock
 from diagnose.jobs.kernel import Kernel
 from diagnose.jobs.magics import HOOK, LAZY_ANNOTATIONS, parse
 from diagnose.jobs.source import split_lines
+from diagnose.rehearsal.attempts import Attempts, watch_attempts
 from diagnose.rehearsal.loops import Instrumenter, Loops, mark_statements
+from diagnose.rehearsal.programs import note_program
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import Unavailable
 
@@ -29,7 +31,18 @@ class Hook(Kernel):
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
+        self.attempts = stage.shared(Attempts)
         self.loops = stage.shared(stage.loops or Loops)
+
+    def magic(self, line: str, assigned: bool) -> list[str]:
+        if line.startswith(("!", "%run ")):
+            note_program(self._stage, line.lstrip("!%"))
+        return super().magic(line, assigned)
+
+    def cell_magic(self, header: str, body: str) -> None:
+        if header.startswith(("bash", "sh")):
+            note_program(self._stage, body)
+        super().cell_magic(header, body)
 
     def skip(self, command: str, gives_values: bool) -> None:
         self._stage.withhold(f"the notebook command {command}")
@@ -45,7 +58,7 @@ def _compile(stage: Stage, file: str, flags: int = 0) -> CodeType:
     tree = parse(code)
     if stage.samples:
         mark_statements(tree, file)
-    tree = ast.fix_missing_locations(stage.rewrite(Instrumenter(stage, file).visit(tree)))
+    tree = ast.fix_missing_locations(stage.rewrite(Instrumenter(stage, file).visit(watch_attempts(tree, file))))
     compiled: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
     return compiled
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from diagnose.devices.target import Target
 from diagnose.devices.trace import Trace
 from diagnose.evidence import Built, Evaluation, Evidence, Phase, Site
 from diagnose.host.record import SampledRun
@@ -38,6 +39,12 @@ class Activity:
     generate_to_limit: bool = False
     share_of_rows_read: float = 1.0  # Of the least-read data set: the rows whose raw length was read.
     order_unseeded: bool = False  # The job shuffled its rows without a seed.
+    open_attempts: int = 0  # The job's `try` blocks that are running.
+    builds_for_shapes: bool = False  # The model that is being built only shows its real shapes.
+    shown_to_libraries: Target | None = None  # While it is set, libraries too find this device.
+    denied_the_device: set[str] = field(default_factory=set)  # Packages that looked for the target and found none.
+    lacking: set[str] = field(default_factory=set)  # Attributes that real objects would have, and stand-ins lack.
+    unanswered: list[str] = field(default_factory=list)  # Files that the Hub would not give just now.
     tokenizers: list[Any] = field(default_factory=list)
     loop_spans: list[tuple[str, int, int]] = field(default_factory=list)
     loops_with_exit: set[Site] = field(default_factory=set)
@@ -86,6 +93,10 @@ class Stage:
         return self.request.fidelity is Fidelity.OUTLINE
 
     @property
+    def observes(self) -> bool:
+        return self.request.fidelity in (Fidelity.TWIN, Fidelity.FULL, Fidelity.WHOLE)
+
+    @property
     def shortens(self) -> bool:
         return self.request.fidelity in (Fidelity.TWIN, Fidelity.FULL)
 
@@ -118,10 +129,10 @@ class Stage:
 
     def called_by_user(self) -> bool:
         """Whether the patched function that asks was called by the job itself, rather than by a library."""
-        frame: Any = sys._getframe(1)
-        while frame.f_globals.get("__name__", "").startswith("diagnose."):
-            frame = frame.f_back
-        return self.user_file(frame.f_code.co_filename) is not None
+        return self.user_file(_caller().f_code.co_filename) is not None
+
+    def calling_package(self) -> str:
+        return str(_caller().f_globals.get("__name__", "")).partition(".")[0]
 
     def stack(self, frame: FrameType | None = None) -> list[Site]:
         return [site for site, _ in self.frames(frame)][::-1]
@@ -174,12 +185,20 @@ class Stage:
             os.replace(partial, self._reply_file)
 
     def finish(self) -> None:
+        self.evidence.ran_a_model = self.activity.forward_passes > 0
         self.save()
         for callback in self.on_finish:
             with self.observing("the end of the job"):
                 callback()
         self.evidence.finished = self.evidence.stop is None
         self.save()
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("diagnose."):
+        frame = frame.f_back
+    return frame
 
 
 def _is_library(path: str) -> bool:

@@ -15,6 +15,7 @@ from diagnose.rehearsal.stage import Stage
 from diagnose.scratch import full_disk_message, tells_of_full_disk
 from diagnose.secrets import redact
 
+RATE_LIMITED = "the Hub answers 429, too many requests"
 _NEEDS_HARDWARE = re.compile(
     r"\b(cuda|gpus?|mps|nccl|xla|tpu|triton|nvidia|LOCAL_RANK|WORLD_SIZE)\b|process.group|env:// rendezvous", re.I
 )
@@ -30,6 +31,13 @@ class Refused(PermissionError):
 
 class Unavailable(Exception):
     """A rehearsal has nothing to put in the place of what the job needs here."""
+
+
+class Lacking(Unavailable, AttributeError):
+    """The real object may well have the attribute that its stand-in lacks."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"diagnose has no stand-in for {what}")
 
 
 class WaitsForInput(BaseException):
@@ -49,20 +57,28 @@ def needing(what: str, name: object) -> Iterator[None]:
             or network
             or re.search("scripts are no longer|Unrecognized model|Can't find", str(error))
         ):
-            cause = _summary(error).split(". ")[0].rstrip(".")
+            cause = summary_of(error).split(". ")[0].rstrip(".")
             suspects = "its name and your Hub login"
             if any(_NO_ANSWER.search(type(each).__name__) for each in _chain(error)):
                 cause, suspects = "the Hub does not answer, and no copy is cached", "your network and HF_HUB_OFFLINE"
+            if any(RATE_LIMITED in str(each) for each in _chain(error)):
+                cause, suspects = f"{RATE_LIMITED}, and no copy is cached", "again in a few minutes"
             vars(error)["diagnose_unavailable"] = (
-                f"the {what} {name} cannot be had ({cause}). "
+                f"the {what} {name} cannot be loaded ({cause}). "
                 f"Check {suspects}, or give a local stand-in with --substitute {name}=PATH"
             )
         raise
 
 
-def _summary(error: BaseException) -> str:
+def summary_of(error: BaseException) -> str:
     """Only this process knows the secrets that the job has put into its environment."""
     return redact(" ".join(re.sub(r"[*=-]{20,}", "", str(error)).split())[:600])
+
+
+def quoted(stage: Stage, error: BaseException) -> str:
+    """The error's headline, noted so that reports can leave out the data that it may quote."""
+    stage.evidence.quotations += quotations_of(stage, [error], summary_of)
+    return f"{type(error).__name__}: {summary_of(error)}".replace(stage.shadow.root, "")
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -72,16 +88,20 @@ def _chain(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def describe(stage: Stage, error: BaseException) -> Stop | None:
-    if isinstance(error, SystemExit) and error.code in (None, 0):
-        return None
-    stack = [
+def users_frames(stage: Stage, error: BaseException) -> list[Site]:
+    return [
         Site(file, line or 1)
         for frame, line in traceback.walk_tb(error.__traceback__)
         if (file := stage.user_file(frame.f_code.co_filename))
     ]
-    evidence = stage.evidence
-    evidence.quotations += quotations_of(stage, _chain(error), _summary)
+
+
+def describe(stage: Stage, error: BaseException) -> Stop | None:
+    evidence, stack = stage.evidence, users_frames(stage, error)
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        evidence.exit_site = stack[-1] if stack else None
+        return None
+    evidence.quotations += quotations_of(stage, _chain(error), summary_of)
     kind, message = _classify(stage, error, stack)
     stop = Stop(kind, message.replace(stage.shadow.root, ""), stack=stack)
     stop.after_model_ran = stage.activity.forward_passes > 0
@@ -94,7 +114,7 @@ def describe(stage: Stage, error: BaseException) -> Stop | None:
 
 
 def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[StopKind, str]:
-    summary = _summary(error)
+    summary = summary_of(error)
     if isinstance(error, SystemExit):
         return "exit", f"the job called sys.exit({error.code if isinstance(error.code, int) else repr(summary)})"
     if isinstance(error, WaitsForInput | EOFError) and (not summary or "reading a line" in summary):
@@ -112,8 +132,10 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
             return "unavailable", f"{cause}"
         if isinstance(cause, Refused):
             return "refused", f"{cause}"
+    if isinstance(error, AttributeError) and (lacked := [n for n in stage.activity.lacking if f"'{n}'" in summary]):
+        return "unavailable", str(Lacking(f"the attribute `{lacked[0]}`"))
     if any(type(cause).__module__ == "huggingface_hub.errors" for cause in _chain(error)):
-        return "unavailable", f"something cannot be had from the Hub ({summary}). Give the job a local copy"
+        return "unavailable", f"something cannot be fetched from the Hub ({summary}). Give the job a local copy"
     if isinstance(error, FileNotFoundError):
         return "unavailable", f"a file is missing ({summary}). Run the check from the folder that the job runs in"
     if re.search(r"Permission denied|os error 13|readonly database|unable to open database", summary):

@@ -4,7 +4,7 @@ from diagnose.devices.limits import invalid_watermark
 from diagnose.devices.trace import Trace
 from diagnose.probe import Case, Coverage, Probe, Tracing
 
-from ..shared import example_of, listed, why_unfinished
+from ..shared import NO_TRAINING, example_of, listed, why_skipped, why_unfinished
 from . import (
     batch_too_large,
     evaluation_batch,
@@ -58,7 +58,11 @@ def _coverage(case: Case) -> Coverage:
     if reason and not _covers_all_model_work(case, trace):
         only_here = reason != why_unfinished(case) and trace.evidence.crash
         return Coverage("inconclusive", f"in the trace, which has no real values, {reason}" if only_here else reason)
+    if trace.untraced and trace.host_passes:
+        return Coverage("inconclusive", f"the figures leave out {listed(trace.untraced)}")
     if not loads(case) or (trace.host_passes and not any(section.batch_starts for section in trace.sections)):
+        if reason := why_skipped(case) or (None if trace.host_passes or trace.evidence.ran_a_model else NO_TRAINING):
+            return Coverage("inconclusive", reason)
         return Coverage("not_applicable", f"the job runs no model on {trace.target.kind}")
     if trace.target.memory is None:
         return Coverage("skipped", "there is no limit to compare with. Give one with --memory")

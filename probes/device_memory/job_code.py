@@ -76,6 +76,9 @@ class JobCode:
     def set_dtype(self, dtype: str) -> list[Edit]:
         if self.loading:
             name = "torch_dtype" if "torch_dtype" in self.program.keywords(self.loading) else "dtype"
+            given = self.program.argument(self.loading, name)
+            if isinstance(given, ast.Attribute) and self.program.qualified(given.value) == "torch":
+                return self.editor.replace(given, f"{self.program.text(given.value)}.{dtype}")
             return self.editor.set_keyword(self.loading, name, dtype)
         call = self.trainer.arguments_call if self.trainer and self.uses_trl else None
         if call is None:
@@ -84,6 +87,21 @@ class JobCode:
             return self.editor.set_entry(options, "dtype", dtype)
         quote = self.editor.quote
         return self.editor.add_keyword(call, "model_init_kwargs", f"{{{quote('dtype', call)}: {quote(dtype, call)}}}")
+
+    def train_in_float32(self) -> list[Edit]:
+        """Just before the training, when adapters and a new head exist. An optimizer keeps its tensors."""
+        calls = self.program.calls_at(self.section.site)
+        if self.trainer:
+            near = next((call for call in calls if last_name(call) == "train"), None)
+            holder = near.func.value if near and isinstance(near.func, ast.Attribute) else None
+            given = self.trainer.given("model")
+            name = f"{holder.id}.model" if isinstance(holder, ast.Name) else given and self.program.text(given)
+        else:
+            near, name = self.program.construction(self.section.optimizer), self.model_name()
+        if near is None or not name:
+            return []
+        header = f"for trained in (each for each in {name}.parameters() if each.requires_grad):"
+        return self.editor.insert_block_before(near, header, "trained.data = trained.data.float()")
 
     def use_optimizer(self, name: str, in_bitsandbytes: str | None = None) -> list[Edit]:
         """In the place of AdamW: by a Trainer's name for it, or else by its class."""

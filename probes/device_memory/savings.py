@@ -39,16 +39,26 @@ def checkpointing(load: Load, code: JobCode) -> Saving:
     return Saving("recompute activations in the backward pass", code.checkpointing(), factor)
 
 
+def _trains_more_than_adapters(code: JobCode) -> bool:
+    has_head = code.model is not None and code.model.task not in (None, "CAUSAL_LM", "SEQ_2_SEQ_LM")
+    return has_head or any(code.program.argument(call, "modules_to_save") for call in code.program.calls("LoraConfig"))
+
+
 def _half_precision(load: Load, code: JobCode, dtype: str) -> Saving:
     edits = code.set_dtype(dtype)
     if dtype == "bfloat16" and code.trainer and code.settings.get("fp16"):  # Its loss scaler rejects bfloat16.
         edits = together(edits, code.trainer.set(fp16=False, bf16=True))
     elif dtype == "bfloat16" and code.program.calls("GradScaler"):
         edits = []
+    summary = f"load the weights in {dtype}"
+    if dtype == "float16" and load.section.kind == "training" and _trains_more_than_adapters(code):
+        # PEFT leaves those in the model's type, where their gradients underflow and a loss scaler refuses them.
+        scaling = [code.trainer.set(fp16=True)] if code.trainer and not code.settings.get("fp16") else []
+        edits, summary = together(edits, code.train_in_float32(), *scaling), f"load the frozen weights in {dtype}"
     is_mixed = load.peak.categories["weight_copies"] > load.peak.categories["weights"] / 10
     factors: dict[Category, float] = {"weights": 0.5, "gradients": 0.5, "optimizer": 0.5, "weight_copies": 0}
     factors |= {"activations": 0.85 if is_mixed else 0.6, "cache": 0.5}
-    return Saving(f"load the weights in {dtype}", edits, by_category(factors))
+    return Saving(summary, edits, by_category(factors))
 
 
 def _smaller_optimizer(load: Load, code: JobCode, width: int) -> Saving:

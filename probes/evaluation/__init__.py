@@ -2,7 +2,7 @@
 
 from diagnose.probe import Case, Coverage, Probe
 
-from ..shared import example_of, why_unfinished
+from ..shared import NO_TRAINING, example_of, why_skipped, why_unfinished
 from . import (
     best_metric_direction,
     best_metric_missing,
@@ -33,8 +33,10 @@ _RULES = (
 def _coverage(case: Case) -> Coverage:
     evidence = case.evidence
     details = describe_schedules(evidence.runs)
-    if evidence.lengths_unknown and any(run.schedule and run.schedule.estimated for run in evidence.runs):
-        details.append("those steps are a sample's, so whether the whole run evaluates often enough was not checked")
+    of_a_sample = [run.schedule for run in evidence.runs if run.schedule and run.schedule.estimated]
+    of_a_sample *= evidence.lengths_unknown
+    if of_a_sample:
+        details.append("those steps are a sample's, and the whole run has more")
     if evidence.inferences:
         details.append("runs the model outside training in its own code")
     if evidence.placeholder_metrics:
@@ -46,8 +48,13 @@ def _coverage(case: Case) -> Coverage:
         for run in evidence.runs
     ):
         return Coverage("inconclusive", evidence.made_up_data, details)
+    if due := [each.interval for each in of_a_sample if each.interval and each.interval > each.total_steps]:
+        reason = f"the data's length is unknown, so whether the run reaches its evaluation at step {due[0]:,} is too"
+        return Coverage("inconclusive", f"{reason}. Give `eval_steps` as a share of the run, such as 0.1", details)
     if evidence.inferences or any(run.evaluations for run in evidence.runs):
         return Coverage("passed", details=details)
+    if reason := why_skipped(case) or (None if evidence.runs or evidence.ran_a_model else NO_TRAINING):
+        return Coverage("inconclusive", reason, details)
     return Coverage("not_applicable", None if details else "the job does not evaluate", details)
 
 

@@ -3,7 +3,7 @@
 from diagnose.evidence import Run
 from diagnose.probe import Case, Coverage, Probe
 
-from ..shared import example_of, why_unfinished
+from ..shared import NO_TRAINING, example_of, why_skipped, why_unfinished
 from . import (
     all_ignored,
     column_absent,
@@ -63,9 +63,11 @@ def _coverage(case: Case) -> Coverage:
         return Coverage("inconclusive", "every gradient was zero, which random weights may have caused", details)
     if details:
         return Coverage("passed", details=details)
+    if skipped := why_skipped(case):
+        return Coverage("inconclusive", skipped)
     if evidence.runs and not evidence.training_runs:
         return Coverage("not_applicable", "the job only evaluates")
-    return Coverage("inconclusive", "the job ended without training. If it needs arguments, they go after `--`")
+    return Coverage("inconclusive", NO_TRAINING)
 
 
 PROBE = Probe(

@@ -3,7 +3,7 @@ The checkpoint's head has another number of classes.
 
 ## What is detected
 A fine-tuned classifier that is loaded with a different `num_labels`. The size comes from the checkpoint's
-safetensors header, so no weights are read.
+headers, or else from its own config, so no weights are read.
 
 ## Why it hurts
 Loading fails, after the weights have been downloaded.

@@ -12,8 +12,9 @@ from support.browser import assert_drawn
 from support.device_jobs import DEVICE_FAULTS
 from support.host_jobs import HOST_FAULTS
 from support.placement_jobs import PLACEMENT_FAULTS, RAM_BELOW_OFFLOAD
+from support.target_jobs import TARGET_FAULTS
 
-FAULTS = [*jobs.FAULTS, *HOST_FAULTS, *DEVICE_FAULTS, *PLACEMENT_FAULTS]
+FAULTS = [*jobs.FAULTS, *HOST_FAULTS, *DEVICE_FAULTS, *PLACEMENT_FAULTS, *TARGET_FAULTS]
 HEALTHY = {(fault.healthy, fault.device): fault.code for fault in reversed(FAULTS)}
 PICTURES = {"device-long-rows": ["step", "modules", "lengths"], "placement-rank-overflow": ["ranks"]}
 
@@ -47,6 +48,7 @@ def assert_reported(result, folder):
 def test_every_rule_has_a_failing_example(probes):
     # These need a notebook, a config or Keras.
     elsewhere = {"setup-damaged-cell", "setup-not-modelled", "labels-column-absent", "labels-steps-skip-data"}
+    elsewhere.add("setup-missing-package")  # And this one a GPU of the machine's own.
     assert {fault.code for fault in FAULTS} == set(all_rules(probes)) - elsewhere
 
 

@@ -11,7 +11,7 @@ from support.jobs import CLASSIFIER, OWN_LOOP, changed
     ("script", "reason"),
     [
         ("print('hello')", "ended without training"),
-        ("import sys\nsys.exit(0)", "ended without training"),
+        ("import sys\nsys.exit(0)", "train.py:2, the job exits before it trains"),
         ("import sys\nsys.exit('no data')", "train.py:2, the job called sys.exit('no data')"),
         ("import os\nos._exit(7)", "ended its own process with status 7"),
         ("while True:\n    try: input()\n    except Exception: pass", "train.py:2, the job waits for keyboard input"),
@@ -29,7 +29,7 @@ from support.jobs import CLASSIFIER, OWN_LOOP, changed
             changed(
                 CLASSIFIER, "trainer.train()", "try: trainer.train()\nexcept Exception: pass", "1 - acc", "1 / 0 - acc"
             ),
-            "an exception that the job caught",
+            "raised ZeroDivisionError: division by zero, and caught that at train.py:23",
         ),
         (changed(OWN_LOOP, "loss.backward()", "(loss * 0).backward()"), "every gradient was zero"),
         (CLASSIFIER + "assert trainer.evaluate()['eval_loss'] < 0.001", "may have caused"),
@@ -44,7 +44,8 @@ def test_the_cause_is_named(script, reason, check, make_job, tmp_path):
 
     assert (result.exit_code, result.findings) == (ExitCode.INCONCLUSIVE, [])
     assert reason in result.probes[1].reason
-    assert result.probes[0].status == "passed"
+    stopped = not reason.startswith("every gradient") and script != "print('hello')"
+    assert (result.probes[0].status == "inconclusive") == stopped
     assert snapshot(tmp_path) == before
 
 

@@ -38,6 +38,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, path, str(self.headers) + body.decode(errors="replace")))
         if self.server.hangs_up:
             return None
+        if self.server.limits_rate and self.server.limits_rate in path:
+            return self._send(429, b"{}", {"RateLimit": '"resolvers";r=0;t=300'})
         found = re.fullmatch(r"(/api)?(?:/(models|datasets))?/(\w+/\w+)(?:/([\w-]+)/[^/]+)?/?(.*)", path)
         files = REPOSITORIES.get(f"{found[2] or 'models'}/{found[3]}") if found else None
         if files is None:
@@ -75,5 +77,6 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.requests = []
         self.hangs_up = False
+        self.limits_rate = None  # A part of the paths that get a 429.
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()

@@ -40,6 +40,58 @@ def read(tmp_path, monkeypatch):
     return load
 
 
+def plan_on(job, device):
+    return job.recipe.job(job, choose_target(device, None, None)).recipe
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "xformers_attention: true",
+        "attn_implementation: xformers",
+        "gradient_checkpointing: offload",
+        "gradient_checkpointing: true\nactivation_offloading: legacy",
+    ],
+)
+def test_axolotls_own_savings_never_bring_an_overflow(line, read):
+    recipe = plan_on(read(AXOLOTL + line), "t4")
+
+    assert recipe.plan.attention is None
+    assert f"savings=['{line.splitlines()[-1].partition(':')[0]}']" in recipe.entry.text
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("attn_implementation: flash", "must be one of"),
+        ("attn_implementation: sdpa\nflash_attention: true", "and not both"),
+        ("sage_attention: true", "T4 cannot run the attention `sage`"),
+        ("activation_offloading: true", "only with `gradient_checkpointing`"),
+    ],
+)
+def test_what_axolotl_rejects_is_named(lines, message, read):
+    with pytest.raises(UsageError, match=message):
+        plan_on(read(AXOLOTL + lines), "t4")
+
+
+@pytest.mark.parametrize(
+    ("value", "device", "passed"), [("true", "t4", True), ("auto", "t4", None), ("true", "mac-24", None)]
+)
+def test_axolotl_passes_tf32_on_where_it_is_forced(value, device, passed, read):
+    assert plan_on(read(f"{AXOLOTL}tf32: {value}"), device).plan.arguments.get("tf32") is passed
+
+
+def test_axolotls_name_for_fsdp_offload_is_translated(read):
+    arguments = read(AXOLOTL + "fsdp_config: {fsdp_offload_params: true}").recipe.plan.arguments
+
+    assert arguments["fsdp_config"] == {"version": 1, "cpu_offload": True}
+
+
+@pytest.mark.parametrize(("device", "attention"), [("a100", "flash_attention_2"), ("t4", None), ("mac-24", None)])
+def test_llama_factory_does_without_flash_attention_where_it_is_missing(device, attention, read):
+    assert plan_on(read(FACTORY + "flash_attn: fa2"), device).plan.attention == attention
+
+
 def fixed(job, callee="TrainingArguments", **keywords):
     """The job after a fix that sets these keywords in its generated script, or None if the dialect cannot."""
     program = Program(job)

@@ -8,7 +8,7 @@ from diagnose.engine.assess import Assessor
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
 from diagnose.errors import ExitCode
-from diagnose.evidence import Built, Evidence, Loss, Model, Run, Site, Stop, Targets, Weight
+from diagnose.evidence import Built, Evaluation, Evidence, Loss, Model, Run, Schedule, Site, Stop, Targets, Weight
 from diagnose.probe import Case
 from diagnose.rehearsal.protocol import Fidelity, Reply
 
@@ -121,8 +121,19 @@ def test_an_observer_that_failed_is_never_a_pass(probes, make_job):
     assert result.exit_code is ExitCode.INCONCLUSIVE
 
 
+@pytest.mark.parametrize(("interval", "status"), [(50, "passed"), (500, "inconclusive")])
+def test_a_sample_of_unknown_share_proves_only_the_evaluations_that_it_reaches(interval, status, probes, make_job):
+    schedule = Schedule(100, 100, "steps", interval, evaluations=1, last_step=100, first_steps=[100], estimated=True)
+    run = Run(finished=True, schedule=schedule, evaluations=[Evaluation("scheduled", keys=["eval_loss"])])
+    rehearser = Scripted(Evidence([run], finished=True, lengths_unknown=True), None)
+
+    result = Checker(probes, rehearser, Options(Selection(select=["eval"]))).check(make_job(SCRIPT))
+
+    assert result.probes[2].status == status
+
+
 def test_what_the_user_left_out_is_skipped_and_no_cause_for_doubt(probes, make_job):
-    rehearser = Scripted(Evidence(stop=Stop("timeout", "slow")), None)
+    rehearser = Scripted(Evidence(finished=True, runs=[Run()]), None)  # `labels` would have doubts.
 
     result = Checker(probes, rehearser, Options(Selection(select=["setup"]))).check(make_job(SCRIPT))
 

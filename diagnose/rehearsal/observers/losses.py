@@ -68,6 +68,12 @@ def describe_loss(name: str, kind: LossKind, output: Any, target: Any, ignore_in
     )
 
 
+def picks_log_probabilities(scores: Any, dim: Any, index: Any) -> bool:
+    """Whether a `gather` is a language model's cross entropy, written out by hand."""
+    is_per_token = scores.dim() == 3 and dim in (-1, 2) and index.shape == (*scores.shape[:2], 1)
+    return is_per_token and _producer(scores.grad_fn).startswith("LogSoftmax")
+
+
 def _producer(node: Any) -> str:
     while node is not None and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]

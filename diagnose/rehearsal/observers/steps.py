@@ -15,7 +15,13 @@ from diagnose.evidence import IGNORE_INDEX, Built, Run, Site
 from diagnose.rehearsal.observers.gradients import upstream_parameters
 from diagnose.rehearsal.observers.inferences import Inferences
 from diagnose.rehearsal.observers.intercepts import Intercepts
-from diagnose.rehearsal.observers.losses import LOSS_FUNCTIONS, LossCall, describe_loss, shifted
+from diagnose.rehearsal.observers.losses import (
+    LOSS_FUNCTIONS,
+    LossCall,
+    describe_loss,
+    picks_log_probabilities,
+    shifted,
+)
 from diagnose.rehearsal.observers.passes import Pass, count_random_layers, describe_model, library_model, tensors_in
 from diagnose.rehearsal.observers.run import RunObserver
 from diagnose.rehearsal.observers.scan import Batch
@@ -151,6 +157,20 @@ class Steps:
             value.register_hook(lambda gradient: self._loss_reached(call, gradient))
         return value
 
+    def call_gather(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        picked, source = function(*args, **kwargs), self._current
+        given = dict(zip(("input", "dim", "index"), args, strict=False)) | kwargs
+        scores, index = given["input"], given["index"]
+        is_own = source and picked.requires_grad and self.stage.user_file(sys._getframe(2).f_code.co_filename)
+        if source and is_own and picks_log_probabilities(scores, given["dim"], index):
+            with self.stage.observing("a loss"):
+                loss = describe_loss("log_softmax and gather", "classes", scores.flatten(0, 1), index.flatten())
+                loss.site, loss.unreduced, source.scored = self.stage.site(), True, True
+                call = LossCall(loss, source, index.flatten().clone())
+                self._calls = [*self._calls[-63:], call]
+                picked.register_hook(lambda gradient: self._loss_reached(call, gradient.flatten()))
+        return picked
+
     def _begin_loss(self, function: Any, source: Pass, output: Any, target: Any, options: dict[str, Any]) -> Any:
         if not isinstance(output, torch.Tensor) or not isinstance(target, torch.Tensor):
             return None
@@ -258,8 +278,9 @@ def install(stage: Stage) -> None:
     stage.on_finish.append(steps.finish)
     wrap(torch.nn.Module, "_call_impl")(steps.call_module)
     register_optimizer_step_pre_hook(steps.before_optimizer_step)
-    intercepts = Intercepts()
+    intercepts = Intercepts(stage)
     intercepts.handlers |= dict.fromkeys(LOSS_FUNCTIONS, steps.call_loss)
+    intercepts.handlers |= dict.fromkeys((torch.gather, torch.Tensor.gather), steps.call_gather)
     intercepts.handlers |= dict.fromkeys(_LEAVE_THE_GRAPH, steps.leave_graph)
     intercepts.handlers |= dict.fromkeys((torch.Tensor.backward, torch.autograd.backward), steps.call_backward)
     intercepts.__enter__()  # For the rest of the process.

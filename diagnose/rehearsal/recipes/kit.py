@@ -247,6 +247,11 @@ class Kit:
         }
         return kinds.get(self._task, transformers.DataCollatorForSeq2Seq)(self.tokenizer, pad_to_multiple_of=multiple)
 
+    def raise_trained_to_float32(self, model: Any) -> None:
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
+
     def raise_ends_to_float32(self, model: Any) -> None:
         ends = (model.get_input_embeddings(), model.get_output_embeddings())
         for name, module in model.named_modules():

@@ -1,16 +1,22 @@
 """Makes training arguments run on a CPU, and remembers where each set was made."""
 
 import copy
-import importlib.util
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError
 from typing import Any
 
 import transformers
+from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 
 from diagnose.evidence import Built
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.target import objections
+from diagnose.rehearsal.target.arguments import OPTIMIZERS, Trial
 
 _ON_A_CPU = {
     "use_cpu": True,
+    "fp16": False,
+    "bf16": False,
     "bf16_full_eval": False,
     "fp16_full_eval": False,
     "tf32": None,
@@ -46,28 +52,44 @@ class ArgumentSites:
 
 
 def install(stage: Stage) -> None:
+    precision = stage.evidence.precision
+    is_for_ipus = stage.request.target is not None and stage.request.target.kind == "ipu"
+
     @stage.patches.wrap(transformers.TrainingArguments, "__post_init__")
     def on_a_cpu(original: Any, self: Any) -> None:
         stage.shared(ArgumentSites).add(self, stage.built(self))
         fields = vars(self)
-        stage.shared(ArgumentSites).as_written[id(self)] = dict(fields)
-        fields.update({name: value for name, value in _ON_A_CPU.items() if name in fields})
-        if not (stage.traces or (self.fp16 and self.bf16)):  # Both at once is the job's own error.
-            self.fp16 = self.bf16 = False
-        if any(part in str(self.optim).lower() for part in GPU_OPTIMIZERS):
-            self.optim, self.optim_args = "adamw_torch", None
+        written = stage.shared(ArgumentSites).as_written[id(self)] = dict(fields)
+        replaced: dict[str, Any] = {name: value for name, value in _ON_A_CPU.items() if name in fields}
+        optimizer = getattr(self.optim, "value", self.optim)
+        if optimizer not in OPTIMIZERS or any(part in optimizer for part in GPU_OPTIMIZERS):
+            replaced |= {"optim": "adamw_torch", "optim_args": None}
+        fields.update(replaced)
+        if stage.traces:  # It keeps the mixed precision.
+            self.fp16, self.bf16 = written["fp16"] and not written["bf16"], written["bf16"]
         original(self)
+        if not is_for_ipus:
+            Trial(stage, original, written, replaced).run()
+        precision.scales_loss |= bool(written["fp16"])
 
     @stage.patches.wrap(transformers.trainer, "get_reporting_integration_callbacks")
-    def no_trackers(_: Any, report_to: Any) -> list[Any]:
+    def no_trackers(original: Any, report_to: Any) -> list[Any]:
         for tracker in [report_to] if isinstance(report_to, str) else report_to or []:
+            try:
+                original([tracker] if isinstance(report_to, list) else tracker)
+            except ValueError as error:
+                objections.refuse(stage, "argument", "report_to", error, tracker, list(INTEGRATION_TO_CALLBACK))
             if tracker != "none":
                 stage.withhold(f"the tracker {tracker}")
+            if tracker in INTEGRATION_TO_CALLBACK and tracker not in get_available_reporting_integrations():
+                objections.note_absent(stage, tracker, "`report_to`")
         return []
 
     @stage.patches.wrap(transformers.Trainer, "init_hf_repo", "_push_from_checkpoint")
     def no_upload(*_: Any, **__: Any) -> None:
         stage.withhold("an upload to the Hub")
 
-    if importlib.util.find_spec("bitsandbytes") is None:
-        stage.patches.answer(transformers.BitsAndBytesConfig, "post_init")
+    @stage.patches.wrap(transformers.BitsAndBytesConfig, "post_init")
+    def without_the_package(original: Any, self: Any) -> None:
+        with suppress(PackageNotFoundError):  # Version 4 asks for it last, after checking the values.
+            original(self)

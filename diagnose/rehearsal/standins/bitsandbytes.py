@@ -10,19 +10,44 @@ from unittest.mock import MagicMock
 import torch
 
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.stops import Lacking
+from diagnose.rehearsal.target import objections
+from diagnose.rehearsal.target.placing import judge_8bit_optimizer
 
 _FAMILIES = {"AdamW": 2, "Adam": 2, "LAMB": 2, "AdEMAMix": 3, "Lion": 1, "SGD": 1, "RMSprop": 1, "Adagrad": 1}
 _MIN_8BIT_SIZE, _MIN_PAGED_SIZE = 4096, 100_000
 _BLOCK = 256
+_VERSION = "0.51.0"  # The release that this stand-in follows.
 _LINEAR = ("Linear", "Conv1D", "Linear4bit", "Linear8bitLt")
 
 
-class Linear4bit(torch.nn.Linear):  # type: ignore[misc]
+class _Linear(torch.nn.Linear):  # type: ignore[misc]
+    def __init__(self, input_features: int, output_features: int, bias: bool = True, *_: Any, **__: Any) -> None:
+        super().__init__(input_features, output_features, bias)
+
+
+class Linear4bit(_Linear):
     """What jobs look for when they list the layers that LoRA should adapt."""
 
 
-class Linear8bitLt(torch.nn.Linear):  # type: ignore[misc]
+class Linear8bitLt(_Linear):
     """Likewise, for 8-bit weights."""
+
+
+class Params4bit(torch.nn.Parameter):  # type: ignore[misc]
+    """For `isinstance`. The stand-in's weights are whole, so none of them is one."""
+
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        raise Lacking(f"a `{cls.__name__}` that the job makes itself")
+
+
+class Int8Params(Params4bit):
+    """Likewise."""
+
+
+class _Module(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        raise Lacking(f"`{name}` of bitsandbytes")
 
 
 def quantization_options(loading: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +107,11 @@ def _optimizer(stage: Stage, name: str) -> type:
         bits = "8bit" if options.get("optim_bits") == 8 else ""
         StateOnly.__init__(self, params, name + bits + "paged" * bool(options.get("is_paged")), lr=lr)
 
-    def trained(self: Any, params: Any, lr: float = 1e-3, *_: Any, **__: Any) -> None:
+    def trained(self: Any, params: Any, lr: float = 1e-3, *_: Any, **options: Any) -> None:
+        try:
+            judge_8bit_optimizer(stage.request.target, name + "8bit" * (options.get("optim_bits") == 8))
+        except NotImplementedError as error:
+            objections.refuse(stage, "device", name, error)
         torch.optim.AdamW.__init__(self, params, lr)
 
     base, init = (StateOnly, traced) if stage.traces else (torch.optim.AdamW, trained)
@@ -93,10 +122,12 @@ def _package(stage: Stage) -> Any:
     names = [
         f"{paged}{family}{bits}" for family in _FAMILIES for paged in ("", "Paged") for bits in ("", "8bit", "32bit")
     ]
-    optim = SimpleNamespace(GlobalOptimManager=MagicMock(), **{name: _optimizer(stage, name) for name in names})
-    nn = SimpleNamespace(Linear4bit=Linear4bit, Linear8bitLt=Linear8bitLt)
+    optim = _Module(GlobalOptimManager=MagicMock(), **{name: _optimizer(stage, name) for name in names})
+    nn = _Module(**{kind.__name__: kind for kind in (Linear4bit, Linear8bitLt, Params4bit, Int8Params)})
+    nn.LinearNF4 = nn.LinearFP4 = Linear4bit
+    nn.Embedding = nn.StableEmbedding = torch.nn.Embedding
     nn.modules = nn
-    return SimpleNamespace(__version__="0.0.0", optim=optim, nn=nn)
+    return _Module(__version__=_VERSION, optim=optim, nn=nn)
 
 
 def install(stage: Stage) -> None:
@@ -110,9 +141,12 @@ def install(stage: Stage) -> None:
         # Libraries must not see it: they would take it for the real one.
         if root != "bitsandbytes" or level or not stage.called_by_user():
             return original(name, globals, locals, fromlist, level)
+        objections.needs_package(stage, root, "the job's own import")
         module = package
         for part in inner if fromlist else ():
             module = getattr(module, part, module)
+        for each in fromlist or ():  # Python would turn the error into one that blames the job.
+            getattr(module, each)
         return module
 
     builtins.__import__ = import_name

@@ -4,20 +4,25 @@ import base64
 import hashlib
 import json
 import os
+import re
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.stops import RATE_LIMITED
 
 _FRESH_SECONDS, _SILENT_SECONDS = 600, 60
 _FAILURES_IN_A_ROW = 2
 _MAX_BYTES = 2**20
 _LASTING = (200, 206, 302, 307, 308, 404)  # A refusal may be mended by a login, and a failure by waiting.
+_MODEL_FILE = re.compile(r"/(?P<name>[^/]+(?:/[^/]+)?)/resolve/(?P<revision>[^/]+)/(?P<file>.+)")
 _IDENTIFYING = ("authorization", "range", "accept", "accept-encoding")
 
 
@@ -30,13 +35,15 @@ def _is_younger(file: Path, seconds: float) -> bool:
 class Answers:
     """Of httpx, as files."""
 
-    def __init__(self, folder: Path, httpx: Any) -> None:
-        self._folder, self._httpx = folder, httpx
+    def __init__(self, folder: Path, httpx: Any, unanswered: list[str]) -> None:
+        self._folder, self._httpx, self._unanswered = folder, httpx, unanswered
         self._failures = 0
         folder.mkdir(exist_ok=True)
 
     def ask(self, request: Any, send: Callable[[], Any]) -> Any:
-        silence = self._folder / f"silent-{request.url.host}"
+        silence, limit = (self._folder / f"{state}-{request.url.host}" for state in ("silent", "limited"))
+        if _is_younger(limit, _SILENT_SECONDS):
+            raise self._limited(request)
         if _is_younger(silence, _SILENT_SECONDS):  # Libraries answer this error from their caches, and do not retry.
             raise sys.modules["huggingface_hub.errors"].OfflineModeIsEnabled(f"{request.url.host} does not answer")
         try:
@@ -47,7 +54,19 @@ class Answers:
                 silence.touch()
             raise
         self._failures = 0
+        if response.status_code == HTTPStatus.TOO_MANY_REQUESTS:  # The library would sleep until the limit ends.
+            limit.touch()
+            raise self._limited(request)
         return response
+
+    def _limited(self, request: Any) -> Exception:
+        """A library takes an optional file that it cannot fetch for absent, and would rehearse another job."""
+        hub = sys.modules["huggingface_hub"]
+        if (asked := _MODEL_FILE.fullmatch(unquote(request.url.path))) and "safetensors" not in asked["file"]:
+            cached = hub.try_to_load_from_cache(asked["name"], asked["file"], revision=asked["revision"])
+            self._unanswered += [asked["file"]] * (cached is None)
+        error: Exception = hub.errors.OfflineModeIsEnabled(RATE_LIMITED)
+        return error
 
     def _file(self, request: Any, follows: bool) -> Path:
         question = [request.method, str(request.url), follows, *map(request.headers.get, _IDENTIFYING)]
@@ -77,7 +96,7 @@ class Answers:
 
 def install(stage: Stage) -> None:
     def remember(httpx: Any) -> None:
-        answers = Answers(Path(stage.shadow.scratch, "hub-answers"), httpx)
+        answers = Answers(Path(stage.shadow.scratch, "hub-answers"), httpx, stage.activity.unanswered)
 
         @stage.patches.wrap(httpx.Client, "send")
         def send(original: Any, client: Any, request: Any, **kwargs: Any) -> Any:

@@ -1,24 +1,27 @@
 """Builds every transformers model without its weights: as a twin, at full shape, or weightless."""
 
 import copy
-import json
-import os
-import struct
+import functools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import huggingface_hub
 import torch
 import transformers
-from transformers import GenerationConfig, PretrainedConfig, PreTrainedModel
+from transformers import BitsAndBytesConfig, GenerationConfig, PretrainedConfig, PreTrainedModel
 
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.standins import origins, twin
+from diagnose.rehearsal.standins import checkpoints, origins, twin
 from diagnose.rehearsal.standins.weightless import Weightless, go_weightless
+from diagnose.rehearsal.target import objections
+from diagnose.rehearsal.target.checkpoints import Comparison
+from diagnose.rehearsal.target.placing import judge_device
 
 MAX_RANDOM_PARAMETERS = 200_000_000  # Beyond this, a full-shape model is weightless.
-_DTYPE_IS_AUTO = int(transformers.__version__.partition(".")[0]) >= 5  # Earlier versions load float32 by default.
+SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
+_IS_VERSION_5 = int(transformers.__version__.partition(".")[0]) >= 5
+_DTYPE_NAME = "dtype" if hasattr(PretrainedConfig(), "dtype") else "torch_dtype"
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _LOADING_OPTIONS = (
@@ -27,6 +30,7 @@ _LOADING_OPTIONS = (
     *("key_mapping", "low_cpu_mem_usage", "max_memory", "offload_buffers", "offload_folder", "offload_state_dict"),
     *("quantization_config", "state_dict", "tp_plan", "tp_size", "trust_remote_code", "use_kernels"),
     *("use_safetensors", "variant", "weights_only", "_commit_hash", "_fast_init", "_from_auto", "_from_pipeline"),
+    *("kernels_mode", "mirror", "tqdm_class"),
 )
 
 
@@ -36,7 +40,7 @@ def install(stage: Stage) -> None:
     @wrap(PreTrainedModel, "__init__")
     def reshape(original: Any, self: Any, config: Any, *args: Any, **kwargs: Any) -> None:
         # Subclasses call this before they read the config, so changing it in place changes what they build.
-        if isinstance(config, PretrainedConfig):
+        if isinstance(config, PretrainedConfig) and not stage.activity.builds_for_shapes:
             _choose_shape(stage, config)
         original(self, config, *args, **kwargs)
 
@@ -45,7 +49,8 @@ def install(stage: Stage) -> None:
         if stage.real or pretrained_model_name_or_path is None:
             return original(cls, pretrained_model_name_or_path, *args, **kwargs)
         name = str(pretrained_model_name_or_path)
-        if stage.evidence.model_shape != "weightless" and stage.shadow.was_written(f"{name}/model.safetensors"):
+        is_own = stage.evidence.model_shape != "weightless" and stage.shadow.was_written(f"{name}/model.safetensors")
+        if is_own and "quantization_config" not in PretrainedConfig.get_config_dict(name)[0]:
             kwargs = {key: value for key, value in kwargs.items() if key not in ("device_map", "quantization_config")}
             return original(cls, name, *args, **kwargs)  # What the job saved, it gets back.
         return _without_weights(stage, cls, name, args, kwargs)
@@ -92,6 +97,9 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     kwargs.pop("torch_dtype", None)
     wants_report, generation = kwargs.pop("output_loading_info", False), kwargs.pop("generation_config", None)
     resizable, config = kwargs.pop("ignore_mismatched_sizes", False), kwargs.pop("config", None)
+    if not _IS_VERSION_5 and (kwargs.get("load_in_4bit") or kwargs.get("load_in_8bit")):
+        loading["quantization_config"], kwargs = BitsAndBytesConfig.from_dict({}, True, **kwargs)
+    _judge_device_map(stage, loading.get("device_map"))
     if isinstance(config, PretrainedConfig):
         if stage.shrinks and twin.shrink(config):  # The job may size its own head by it.
             stage.evidence.model_shape = "twin"
@@ -102,16 +110,26 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     loading["quantization_config"] = vars(config).pop("quantization_config", None) or loading.get("quantization_config")
     config.name_or_path = name
     attention = loading.get("attn_implementation") or getattr(config, "_attn_implementation_internal", None)
-    loading["attn_implementation"] = attention
-    config._attn_implementation = "eager" if attention == "eager" else None  # Any other may need a GPU.
-    dtype_name = "dtype" if hasattr(config, "dtype") else "torch_dtype"
-    is_auto = dtype == "auto" or (dtype is None and _DTYPE_IS_AUTO)
-    dtype = _rehearsed_dtype(stage, getattr(config, dtype_name) if is_auto else dtype)
-    model = (
-        cls(config, *args, **kwargs).to(dtype) if args else cls._from_config(config, **{dtype_name: dtype}, **kwargs)
-    )
+    config._attn_implementation = loading["attn_implementation"] = attention
+    tensors = functools.cache(lambda: checkpoints.tensors_in(name, hub, loading.get("variant")))
+    dtype = _real_dtype(dtype, getattr(config, _DTYPE_NAME), tensors)
+    stage.evidence.precision.has_half_weights |= dtype in (torch.float16, torch.bfloat16)
+    dtype = _rehearsed_dtype(stage, dtype)
+
+    def build(config: Any) -> Any:
+        if args:
+            return cls(config, *args, **kwargs).to(dtype)
+        return cls._from_config(config, **{_DTYPE_NAME: dtype}, **kwargs)
+
+    as_given = copy.deepcopy(config)
+    model = build(config)
+    if stage.activity.builds_for_shapes:
+        return model
     stage.evidence.model_shape = stage.evidence.model_shape or "full"
-    _mark_origins(model, _checkpoint_shapes(name, hub), resizable)
+    origins.mark_all(model, "pretrained")
+    if stage.observes:
+        comparison = Comparison(stage, model, resizable)
+        comparison.run(build, as_given, tensors(), lambda: cls.config_class.from_pretrained(name, **hub))
     if model.can_generate():
         with suppress(OSError):
             model.generation_config = generation or GenerationConfig.from_pretrained(name, **hub)
@@ -123,56 +141,31 @@ def _without_weights(stage: Stage, cls: Any, name: str, args: tuple[Any, ...], k
     return (model.eval(), report) if wants_report else model.eval()
 
 
-def _rehearsed_dtype(stage: Stage, wanted: Any) -> Any:
-    wanted = getattr(torch, wanted) if isinstance(wanted, str) else wanted
-    if (stage.traces or stage.samples or stage.outlines) and isinstance(wanted, torch.dtype):
-        return wanted
+def _judge_device_map(stage: Stage, device_map: Any) -> None:
+    if device_map is None or stage.activity.builds_for_shapes:
+        return
+    if not _IS_VERSION_5 or not isinstance(device_map, str | int | torch.device):
+        stage.activity.lacking.add("hf_device_map")  # Version 5 sets it only where there are several places.
+    if isinstance(device_map, str) and device_map not in SPREADING_MAPS:
+        try:
+            torch.device(device_map)
+        except RuntimeError:
+            error = ValueError(f"`device_map` is {device_map!r}, which is neither a device nor a way to spread a model")
+            objections.refuse(stage, "device", "device_map", error, device_map, SPREADING_MAPS)
+    for place in device_map.values() if isinstance(device_map, dict) else [device_map]:
+        judge_device(stage, place)
+
+
+def _real_dtype(given: Any, declared: Any, tensors: Callable[[], dict[str, checkpoints.Saved]]) -> Any:
+    given = given.get("") if isinstance(given, dict) else given
+    if given == "auto" or (given is None and _IS_VERSION_5):  # Earlier versions load float32 by default.
+        given = declared or next((each.dtype for each in tensors().values() if each.dtype), None)
+    return getattr(torch, given) if isinstance(given, str) else given or torch.float32
+
+
+def _rehearsed_dtype(stage: Stage, real: Any) -> Any:
+    if stage.traces or stage.samples or stage.outlines:
+        return real
     # Half precision is slow on a CPU and overflows with random weights. Code that relies on bfloat16 fails on
     # the twin, and then gets it at full shape.
-    return torch.bfloat16 if wanted is torch.bfloat16 and not stage.shrinks else torch.float32
-
-
-def _checkpoint_shapes(name: str, hub: dict[str, Any]) -> dict[str, list[int]]:
-    """The tensors in a checkpoint, from its safetensors headers alone. Empty if they cannot be had."""
-    shapes: dict[str, list[int]] = {}
-    with suppress(Exception):
-        folder = os.path.join(name, hub.get("subfolder") or "")
-        if not os.path.isdir(folder):
-            cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
-            if not isinstance(cached, str):
-                return _remote_shapes(name, hub)
-            folder = os.path.dirname(cached)
-        for file in os.listdir(folder):
-            if file.startswith("model") and file.endswith(".safetensors"):
-                with open(os.path.join(folder, file), "rb") as stream:
-                    header = json.loads(stream.read(struct.unpack("<Q", stream.read(8))[0]))
-                shapes |= {key: entry["shape"] for key, entry in header.items() if key != "__metadata__"}
-    return shapes
-
-
-def _remote_shapes(name: str, hub: dict[str, Any]) -> dict[str, list[int]]:
-    if hub.get("local_files_only") or hub.get("subfolder"):
-        return {}
-    metadata = huggingface_hub.get_safetensors_metadata(name, revision=hub.get("revision"), token=hub.get("token"))
-    return {key: tensor.shape for file in metadata.files_metadata.values() for key, tensor in file.tensors.items()}
-
-
-def _mark_origins(model: Any, shapes: dict[str, list[int]], resizable: bool) -> None:
-    origins.mark_all(model, "pretrained")
-    if model.base_model is model or model.can_generate() or model.get_output_embeddings() is not None:
-        return
-    backbone = set(model.base_model.modules())
-    same_task = type(model).__name__ in (model.config.architectures or [type(model).__name__])
-    heads = [(name, each) for name, each in model.named_modules() if isinstance(each, torch.nn.Linear)]
-    heads = [(name, each) for name, each in heads if each not in backbone]
-    for name, module in heads:
-        saved = shapes.get(f"{name}.weight")
-        is_classifier = module is heads[-1][1] and module.out_features == model.config.num_labels
-        resized = saved is not None and is_classifier and saved[0] != module.out_features
-        if saved and resized and not resizable:
-            raise RuntimeError(
-                f"size mismatch for {name}.weight: the checkpoint has {saved[0]} classes and the model "
-                f"{module.out_features}, and `ignore_mismatched_sizes` is False"
-            )
-        if resized or (saved is None if shapes else not same_task):
-            origins.mark(module, "new")
+    return torch.bfloat16 if real is torch.bfloat16 and not stage.shrinks else torch.float32

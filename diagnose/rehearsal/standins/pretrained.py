@@ -7,7 +7,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.stops import needing
+from diagnose.rehearsal.stops import RATE_LIMITED, needing
 
 _LOADERS = {
     "transformers.configuration_utils": "PretrainedConfig",
@@ -40,7 +40,11 @@ def install(stage: Stage) -> None:
         if kwargs.get("cache_dir"):
             kwargs["cache_dir"] = stage.shadow.mirrored(os.fspath(kwargs["cache_dir"]))
         with needing("model", args[0] if args else None):
-            return original(cls, *(located(stage, name) for name in args[:1]), *args[1:], **kwargs)
+            known = len(unanswered := stage.activity.unanswered)
+            loaded = original(cls, *(located(stage, name) for name in args[:1]), *args[1:], **kwargs)
+            if unanswered[known:]:
+                raise OSError(f"{unanswered[known]}: {RATE_LIMITED}")
+            return loaded
 
     for auto_class in vars(modeling_auto).values():  # Each has a copy of the method.
         if isinstance(auto_class, type) and auto_class.__name__.startswith("Auto"):

@@ -20,6 +20,7 @@ _NARROW = {
     "rotary_dim": 8,
 }
 _LAYERS = 2
+_AS_GIVEN = "_diagnose_as_given"  # Kept in the config, so that it goes with every copy.
 
 
 def _parts(config: Any) -> Iterator[Any]:
@@ -56,7 +57,16 @@ def shrink(config: Any) -> bool:
         for name, limit in limits.items():
             if type(vars(part).get(name)) is int:
                 vars(part)[name] = min(vars(part)[name], limit)
-    return before != [vars(part) for part in parts]
+    changed = before != [vars(part) for part in parts]
+    for part, was in zip(parts, before, strict=True):
+        vars(part)[_AS_GIVEN] = {k: v for k, v in was.items() if vars(part)[k] is not v} | was.get(_AS_GIVEN, {})
+    return changed
+
+
+def restore(config: Any) -> None:
+    """Undo the shrinking, in place."""
+    for part in _parts(config):
+        vars(part).update(vars(part).pop(_AS_GIVEN, {}))
 
 
 def make_shallow(config: Any) -> None:

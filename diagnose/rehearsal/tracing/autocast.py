@@ -86,12 +86,3 @@ def install(stage: Stage) -> None:
         original(self, device_type, dtype, *args, **kwargs)
 
     wrap(torch, "is_autocast_enabled", "get_autocast_dtype")(lambda original, device_type="cuda": original("cpu"))
-
-    def allow_float16(module: Any) -> None:
-        @wrap(module.Accelerator, "__init__")
-        def with_autocast(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
-            original(self, *args, **kwargs)
-            if self.mixed_precision == "fp16":  # On a CPU it would be ignored.
-                self.native_amp, self.scaler = True, torch.amp.GradScaler("cpu", enabled=False)
-
-    stage.patches.when_imported("accelerate.accelerator", allow_float16)

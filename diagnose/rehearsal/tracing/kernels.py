@@ -98,7 +98,12 @@ def _attention(tracer: Tracer) -> Callable[..., Any]:
 def unpadded_attention(tracer: Tracer) -> Callable[..., Any]:
     """An attention implementation for transformers, in the place of the `flash_attn` package's."""
 
-    def attend(_: Any, query: Any, key: Any, value: Any, *__: Any, **___: Any) -> tuple[Any, None]:
+    def attend(module: Any, query: Any, key: Any, value: Any, *_: Any, **__: Any) -> tuple[Any, None]:
+        if tracer.has_flash_attention and query.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+            layer = next((each for each in module.modules() if isinstance(each, torch.nn.Linear)), None)
+            if layer and layer.weight.dtype == torch.float32:  # transformers casts the query to that type.
+                tracer.refuse_type("flash", RuntimeError("flash attention takes float16 or bfloat16, and gets float32"))
+                return _Fused.apply(query, key, value, None, tracer, "flash"), None
         parts = (each.bfloat16() if each.dtype == torch.float32 else each for each in (query, key, value))
         return _Fused.apply(*parts, None, tracer, "flash"), None
 

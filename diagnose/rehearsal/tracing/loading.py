@@ -3,7 +3,6 @@
 import math
 import re
 from typing import Any
-from unittest import mock
 
 import torch
 import transformers
@@ -12,6 +11,7 @@ from diagnose.devices.trace import LoadedModel, Tokenizing
 from diagnose.evidence import Built
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.bitsandbytes import quantizable_layers, quantization_options
+from diagnose.rehearsal.standins.models import SPREADING_MAPS
 from diagnose.rehearsal.tracing import quantized
 from diagnose.rehearsal.tracing.kernels import unpadded_attention
 from diagnose.rehearsal.tracing.sections import Sections
@@ -23,7 +23,6 @@ _PEFT_TASKS = {
     "ForQuestionAnswering": "QUESTION_ANS",
 }
 _RECURRENT = re.compile(r"Mamba.*Mixer|DeltaNet|DeltaAttention")
-_MAY_OFFLOAD = {"auto", "balanced", "balanced_low_0", "sequential"}
 _NO_LIMIT = 10**9  # A tokenizer without a `model_max_length` has a huge one.
 
 
@@ -67,7 +66,7 @@ class Loading:
             with self._sections.lasting("loading"), self._tracer.ledger.making("weights"), self._tracer.placing(True):
                 described.quantized = self._place(model, quantization)
             weights = sum(each.untyped_storage().nbytes() for each in model.parameters())
-            if places & _MAY_OFFLOAD and weights > 0.9 * (self._tracer.target.memory or math.inf):
+            if places & set(SPREADING_MAPS) and weights > 0.9 * (self._tracer.target.memory or math.inf):
                 self._stage.on_finish.append(self._note_offloading)
 
     def _note_offloading(self) -> None:
@@ -82,6 +81,7 @@ class Loading:
                 self._tracer.cannot_trace(f"`{name}`, which {target.name} cannot run")
             else:
                 model.config._attn_implementation = _UNPADDED
+                self._tracer.has_flash_attention |= "flash" in name
                 self._tracer.assume(f"`{name}` needs what torch's own flash attention does")
 
     def _note_hub_kernels(self, model: Any, options: dict[str, Any]) -> None:
@@ -159,12 +159,6 @@ def install(stage: Stage) -> None:
     stage.on_load.append(Loading(stage).finish_model)
     _note_tokenizing(stage, tracer.trace.tokenizing)
     transformers.AttentionInterface.register(_UNPADDED, unpadded_attention(tracer))
-
-    @wrap(transformers.PreTrainedModel, "num_parameters")
-    def count_unpacked(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        """Packed weights have their true shape here, so counting them needs no bitsandbytes."""
-        with mock.patch.dict(vars(self), is_loaded_in_4bit=False):
-            return original(self, *args, **kwargs)
 
     def as_on_mps(module: Any) -> None:
         module._is_torch_mps_available = tracer.target.kind == "mps" and tracer.target.torch_version >= (2, 13)

@@ -12,6 +12,7 @@ from diagnose.rehearsal.standins.devices import names_accelerator, on_cpu
 from diagnose.rehearsal.tracing.sections import Sections
 from diagnose.rehearsal.tracing.tracer import Tracer
 
+_TO_NUMPY = (torch.Tensor.numpy, torch.Tensor.__array__)
 _FINITE = (torch.isfinite, torch.Tensor.isfinite)
 
 
@@ -54,6 +55,9 @@ class Moves(TorchFunctionMode):  # type: ignore[misc]
             ):  # `torch.tensor` allocates past the dispatcher.
                 self._tracer.ledger.record(result, "tensor")
             return result
+        if function in _TO_NUMPY and args[0].dtype == torch.bfloat16:
+            self._tracer.refuse_type("numpy", TypeError("NumPy has no bfloat16, so this tensor cannot be converted"))
+            args = (args[0].float(), *args[1:])
         if function in _FINITE and args[0].numel() == 1:  # Jobs skip a step whose loss is not finite.
             return torch.ones(args[0].shape, dtype=torch.bool)
         return function(*args, **kwargs) if kwargs else function(*args)

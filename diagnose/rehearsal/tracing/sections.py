@@ -1,6 +1,7 @@
 """Divides a trace into what the job does, and puts each allocation down to a module and a purpose."""
 
 import functools
+import traceback
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from diagnose.rehearsal.tracing.owners import Owners, module_path
 from diagnose.rehearsal.tracing.shapes import cost_of, shape_of
 from diagnose.rehearsal.tracing.tracer import Tracer
 
+_FOLLOWED = {"torch", "transformers", "accelerate", "peft", "trl"}  # The trace moves what these would.
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
 
 
@@ -94,7 +96,7 @@ class Sections:
             self._begin_pass(module, inputs)
         elif first is not None:
             self.tracer.trace.host_passes += 1
-            self.tracer.assume(f"{type(module).__name__} runs on the CPU")
+            self._note_host_pass(module)
         self._stage.activity.forward_passes += first is not None
         self._depth += 1
         try:
@@ -102,6 +104,17 @@ class Sections:
                 yield
         finally:
             self._depth -= 1
+
+    def _note_host_pass(self, module: Any) -> None:
+        """A library that was told of no GPU keeps on the CPU what it would have moved."""
+        running = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)}
+        packages = {name.partition(".")[0] for name in running} - _FOLLOWED
+        if movers := sorted(packages & self._stage.activity.denied_the_device):
+            self.tracer.cannot_trace(f"the model that {movers[0]} moves to the device, which diagnose does not follow")
+        elif any(name.startswith("transformers.pipelines") for name in running):
+            self.tracer.cannot_trace("the model that a `pipeline` may move to the device")
+        else:
+            self.tracer.assume(f"{type(module).__name__} runs on the CPU")
 
     def _begin_pass(self, module: Any, inputs: Any) -> None:
         if not self._lasting:

@@ -5,15 +5,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from diagnose.devices.trace import Trace
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
+from diagnose.rehearsal.target import objections
 from diagnose.rehearsal.tracing.ledger import Ledger
 from diagnose.sizes import KIB, MIB
 
 _MATRIX_PRODUCTS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
+_OF_ONE_TYPE = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm", "convolution")}
 _HOPPER_WORKSPACE, _WORKSPACE = 32 * MIB, 8 * MIB + 128 * KIB  # From ATen/cuda/CublasHandlePool.cpp.
 
 
@@ -39,6 +42,7 @@ class Tracer(Weightless):
         self.on_device: bool | None = True if self.target.kind == "cpu" else None
         self.in_use = False  # Something has been put on the device.
         self.in_backward = False
+        self.has_flash_attention = False
         self._stage = stage
         self._emulates_bfloat16 = self.target.kind == "cpu" and _emulates_bfloat16()
         self._has_workspace: set[bool] = set()  # The backward pass has a thread, and so a workspace, of its own.
@@ -51,6 +55,9 @@ class Tracer(Weightless):
 
     def cannot_trace(self, cost: str) -> None:
         _add_once(self.trace.untraced, cost)
+
+    def refuse_type(self, what: str, error: Exception) -> None:
+        objections.note(self._stage, "dtype", what, error)
 
     @contextmanager
     def placing(self, on_device: bool | None) -> Iterator[None]:
@@ -80,6 +87,8 @@ class Tracer(Weightless):
         return tensor
 
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
+        if operation.function in _OF_ONE_TYPE and len({each.dtype for each in tensors}) > 1:
+            return self._in_one_type(operation, args, kwargs, tensors)
         result = super().run(operation, args, kwargs, tensors, key)
         ledger = self.ledger
         if operation.in_place or not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
@@ -95,6 +104,15 @@ class Tracer(Weightless):
             # Autograd sums gradients in place where it can, but never under a dispatch mode.
             ledger.may_be_in_place(args[0], result)
         return result
+
+    def _in_one_type(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+        """Real kernels refuse mixed types, which meta kernels let pass."""
+        names = sorted({str(each.dtype).removeprefix("torch.") for each in tensors})
+        error = RuntimeError(f"`{operation.name}` gets tensors of {' and '.join(names)}, and needs one type")
+        self.refuse_type("product", error)
+        with self:  # A mode is switched off inside its own handler.
+            alike = tree_map_only(torch.Tensor, lambda each: each.to(tensors[0].dtype), args)
+            return operation.function(*alike, **kwargs)
 
     def _use_cublas(self) -> None:
         if self.target.kind == "cuda" and self.in_backward not in self._has_workspace:
