@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -312,4 +313,4 @@ def test_a_token_in_the_source_is_not_repeated(check, make_job):
     result = check(make_job(script), diff=True)
 
     assert result.findings[0].fix.status == "verified"
-    assert TOKEN not in repr(result)
+    assert TOKEN not in repr(replace(result, diff=""))  # The patch of `--diff` alone is exact.

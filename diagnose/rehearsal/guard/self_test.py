@@ -29,7 +29,7 @@ def decoys(folder: Path) -> Iterator[Callable[[], list[str]]]:
         def holes() -> list[str]:
             holds = {
                 "changing your files": _files_hold(folder / "file"),
-                "connecting to other machines and services": all(map(_is_out_of_reach, listeners)),
+                "making connections": all(map(_is_out_of_reach, listeners)),
                 "starting programs": _is_refused(_start_shell),
             }
             return [what for what, held in holds.items() if not held]
