@@ -4,13 +4,17 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from diagnose.devices.target import Target
 from diagnose.evidence import Evidence
 from diagnose.host.bounds import Constant, large_constants
 from diagnose.host.forecast import DATA, Forecast, Part
 from diagnose.host.keepers import is_bounded, loop_at
-from diagnose.host.record import Bound, SampledRun, Sampling, Study
+from diagnose.host.machine import Machine
+from diagnose.host.record import HOST_DATA, Bound, SampledRun, Sampling, Study
 from diagnose.jobs.job import Job
+from diagnose.jobs.launcher import launch_of
 from diagnose.jobs.program import Program
+from diagnose.result import LimitSource
 from diagnose.sizes import MIB
 
 Measure = Callable[[Job, Sequence[Sampling]], list[SampledRun]]
@@ -25,24 +29,55 @@ _ATTRIBUTED_BYTES, _ATTRIBUTED_SECONDS = 16 * MIB, 6.0
 _COVERED = 0.5
 _DECISIVE_PASS_SECONDS = 15.0
 _MOST_CONSTANTS = 4
+_GPUS_IN_A_MACHINE = 8
 _CUT_TO = 1 / 3  # Of the sample's rows, when a constant is tried.
+
+
+def _has_own_data(job: Job) -> bool:
+    return not (job.recipe and job.recipe.left_out(HOST_DATA, Evidence()))
+
+
+def first_sampling(job: Job, target: Target | None, machine: Machine, may_skip_layers: bool) -> Sampling | None:
+    """None for a config that has only its model to show, and no known RAM to compare that with."""
+    if (
+        machine.source == "this machine"
+        and not _has_own_data(job)
+        and not (target and (target.kind == "cpu" or target.is_here))
+    ):
+        return None
+    is_placed = job.recipe is not None and job.recipe.dialect.LOADS_ONTO_GPU
+    return Sampling(
+        machine.ram, shallow=may_skip_layers, loads_onto_gpu=is_placed and (target is None or target.kind == "cuda")
+    )
+
+
+def _processes(job: Job, target: Target | None) -> int:
+    """The ranks of one machine."""
+    if target is None or target.kind == "ipu" or not target.count:
+        return 1
+    launch = launch_of(job)
+    return min(target.count // (launch.machines if launch else 1), _GPUS_IN_A_MACHINE)
 
 
 class Sampler:
     def __init__(self, program: Program, measure: Measure, progress: Callable[[str], None]) -> None:
         self._program, self._job, self._measure, self._progress = program, program.job, measure, progress
 
-    def study(self, first: SampledRun, twin: Evidence) -> Study:
+    def study(
+        self, first: SampledRun, twin: Evidence, source: LimitSource = "given", target: Target | None = None
+    ) -> Study:
         """`first` is the run that found the job's data."""
         if first.sampling.shallow and first.evidence.crash and not twin.crash:  # The job may name a layer.
             first = self._measure(self._job, [replace(first.sampling, shallow=False)])[0]
-        study = Study(first.sampling.ram, [first])
-        if first.main_source:
+        study = Study(
+            first.sampling.ram, [first], source=source, target=target, processes=_processes(self._job, target)
+        )
+        if first.main_source and _has_own_data(self._job):
             self._grow(study, twin)
         for repetition in (each for run in study.runs for each in run.repetitions):
             loop = loop_at(self._program, repetition.site) if repetition.kind != "order" else None
             if loop and is_bounded(self._program, loop):
-                repetition.turns = None
+                repetition.turns, repetition.is_bounded = None, True
         if first.main_source and Forecast(study).peak("estimate") > study.ram:
             self._try_constants(study)
         if first.main_source and DATA in Forecast(study).causes and importlib.util.find_spec("memray"):
@@ -101,7 +136,7 @@ class Sampler:
 
     def _attribute(self, study: Study) -> None:
         forecast = Forecast(study)
-        at_peak = forecast.at_peak(without=forecast.loops)
+        at_peak = forecast.at_peak(without=forecast.besides_data)
         growing = [
             part
             for part in at_peak
@@ -121,7 +156,7 @@ class Sampler:
 
 def _is_in_doubt(part: Part, forecast: Forecast, runs: int) -> bool:
     trend, ram = part.trend, forecast.study.ram
-    if part.repetition or (runs > _MOST_STEPS and trend.shape != "unsure"):
+    if part.repetition or part.share or (runs > _MOST_STEPS and trend.shape != "unsure"):
         return False
     if trend.shape == "flat":  # Too little to tell from noise may still be too much.
         return forecast.peak() <= ram < forecast.peak() + trend.high - trend.estimate

@@ -1,19 +1,20 @@
 """Puts the trends of a job's stretches and loops together into its peak on all of the data."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from diagnose.host.model import Models, Share
 from diagnose.host.record import Repetition, SampledRun, Stretch, Study
 from diagnose.host.trend import Point, Trend, fit
 from diagnose.sizes import MIB
 
-Kind = Literal["kept", "rise", "workers", "repetition"]
+Kind = Literal["kept", "rise", "workers", "repetition", "model"]
 Figure = Literal["estimate", "low", "high", "firm"]
 Measured = tuple[SampledRun, Stretch]
 
-DATA = "data"
+DATA, MODEL = "data", "model"
 # Between runs on the same sample. Peaks and workers also vary with the timing of threads.
 _NOISE: dict[Kind, float] = {"kept": 1.5 * MIB, "rise": 3.0 * MIB, "workers": 4.0 * MIB}
 _NOISY_SHARE = 0.08
@@ -31,6 +32,7 @@ class Part:
     trend: Trend
     run: SampledRun  # The largest that measured it.
     repetition: Repetition | None = None
+    share: Share | None = None  # Of all processes. Other parts are those of one.
 
     @property
     def key(self) -> str:
@@ -38,7 +40,7 @@ class Part:
 
     @property
     def cause(self) -> str:
-        return self.repetition.key if self.repetition else DATA
+        return self.repetition.key if self.repetition else MODEL if self.share else DATA
 
 
 def _sizes(stretch: Stretch) -> dict[Kind, int]:
@@ -56,12 +58,15 @@ def _growing(points: list[Point]) -> list[Point]:
 
 
 class Forecast:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, whole: bool = False) -> None:
+        """Unless `whole`, a job whose RAM is unknown is judged by one process's data, which may grow without end."""
         self.study = study
+        self.processes = study.processes if whole or study.is_ram_known else 1
         self.runs = [run for run in study.runs if run.stretches and run.is_even] or study.runs[:1]
         self.baseline = next((run.stretches[0].start for run in self.runs if run.stretches), 0)
         self._stretches = max((run.stretches for run in reversed(self.runs)), key=len)
         self.parts = [*(part for each in self._stretches for part in self._parts_of(each.key)), *self._repetitions()]
+        self.parts += self._models() if whole or study.is_ram_known else []
 
     def _until(self, key: str) -> float:
         return min((bound.share for bound in self.study.bounds if key in bound.parts), default=1.0)
@@ -114,8 +119,32 @@ class Forecast:
             trend = fit(points, 0, self._until(key))
             yield Part("repetition", stretches.get(last.stretch, self._stretches[-1]), trend, run, last)
 
-    def _timeline(self, size: Callable[[Part], float]) -> Iterator[tuple[float, list[Part]]]:
+    def _models(self) -> Iterator[Part]:
+        """They do not grow with the data."""
+        models = Models(self.study, self._stretches)
+        for stretch in self._stretches:
+            share = models.share(stretch)
+            if size := share.total:
+                trend = Trend("flat", size, size, size - share.error, size + share.error + share.allowance)
+                yield Part("model", stretch, trend, self.runs[0], share=share)
+
+    def _in_other_processes(self, stretch: Stretch, level: float, rise: float, figure: Figure) -> float:
+        """A Mac spawns workers, each with its own imports and at most all of the data. Helpers each hold a batch."""
+        spawned = stretch.worker_count if self.study.target and self.study.target.kind == "mps" else 0
+        if figure != "high":
+            return spawned * self.baseline
+        return spawned * level + (stretch.helpers - 1) * max(rise, 0) * (stretch.limit is not None)
+
+    def _timeline(self, figure: Figure, without: Collection[str]) -> Iterator[tuple[float, list[Part]]]:
         """For each stretch, its peak and the parts that make it up."""
+
+        def size(part: Part) -> float:
+            if part.cause in without or part.kind in without or (part.key in without and not part.share):
+                is_all_growth = part.repetition or part.kind in without
+                return 0 if is_all_growth else min(part.trend.measured, part.trend.firm)
+            value: float = getattr(part.trend, figure)
+            return value
+
         level, held = float(self.baseline), list[Part]()
         for stretch in self._stretches:
             own = self._by_stretch.get(stretch.key, [])
@@ -123,7 +152,10 @@ class Forecast:
             # What is kept was also part of the rise.
             top = sorted((part for part in own if part.kind in ("rise", "kept")), key=size)[-1:]
             now = top + [part for part in own if part.kind in ("workers", "repetition")]
-            yield level + sum(max(size(part), 0) for part in now), held + now
+            process = level + sum(max(size(part), 0) for part in now)
+            process += self._in_other_processes(stretch, level, sum(map(size, top)), figure)
+            model = [part for part in own if part.share]
+            yield process * self.processes + sum(map(size, model)), held + now + model
             level = max(level + sum(map(size, kept)), self.baseline)
             held = held + kept
 
@@ -135,20 +167,29 @@ class Forecast:
         return grouped
 
     def _worst(self, figure: Figure, without: Collection[str]) -> tuple[float, list[Part]]:
-        def size(part: Part) -> float:
-            if part.cause in without or part.kind in without or part.key in without:
-                return 0 if part.repetition or part.kind in without else min(part.trend.measured, part.trend.firm)
-            value: float = getattr(part.trend, figure)
-            return value
-
-        return max(self._timeline(size), key=lambda each: each[0], default=(0, []))
+        return max(self._timeline(figure, without), key=lambda each: each[0], default=(0, []))
 
     def peak(self, figure: Figure = "firm", without: Collection[str] = ()) -> int:
         """`without` names causes, kinds or stretches that are taken not to grow."""
         return int(self._worst(figure, without)[0])
 
-    def at_peak(self, figure: Figure = "firm", without: Collection[str] = ()) -> list[Part]:
-        return sorted(self._worst(figure, without)[1], key=lambda part: -getattr(part.trend, figure))
+    def at_peak(self, without: Collection[str] = ()) -> list[Part]:
+        parts = (part for part in self._worst("firm", without)[1] if part.kind not in without)
+        return sorted(parts, key=lambda part: -part.trend.firm)
+
+    def with_model(self, without: Collection[str] = ()) -> list[tuple[int, Part]]:
+        """The job's need in each stretch that holds a model, with the model's part. The highest comes first."""
+        found = [(int(need), part) for need, parts in self._timeline("firm", without) for part in parts if part.share]
+        return sorted(found, key=lambda each: -each[0])
+
+    def too_much_with_model(self, without: Collection[str] | None = None) -> list[tuple[int, Part]]:
+        """Those of them that may not fit, even if the other causes are cured, and in which the model matters."""
+        ram, without = self.study.ram, set(self.causes) - {MODEL} if without is None else without
+        return [
+            (need, part)
+            for need, part in self.with_model(without)
+            if part.trend.firm > ram * _TO_BLAME and need + part.trend.high - part.trend.firm > ram
+        ]
 
     @cached_property
     def causes(self) -> list[str]:
@@ -161,13 +202,29 @@ class Forecast:
                 break
             # The data's sample may be too large by itself, and then says nothing of the room that is left.
             room = self.study.ram - self.baseline if DATA in found else self.study.ram * _TO_BLAME
-            if cause == DATA or sum(part.trend.firm for part in self.parts if part.cause == cause) > room:
+            sizes = [part.trend.firm for part in self.parts if part.cause == cause]
+            if cause == DATA or (max(sizes) if cause == MODEL else sum(sizes) * self.processes) > room:
                 found.append(cause)
-        return found
+        is_close = MODEL not in found and self.peak(without=found) <= self.study.ram and self.too_much_with_model(found)
+        return found + [MODEL] * bool(is_close)
 
     @property
-    def loops(self) -> list[str]:
-        return [part.cause for part in self.parts if part.repetition]
+    def besides_data(self) -> list[str]:
+        return [MODEL, *(part.cause for part in self.parts if part.repetition)]
+
+    @property
+    def basis(self) -> Literal["measured", "extrapolated", "estimated"]:
+        """The model's part is never measured, since it has no weights here."""
+        model = sum(part.trend.firm for part in self.at_peak() if part.share)
+        return (
+            "extrapolated" if self.is_extrapolated else "estimated" if model > _TO_BLAME * self.peak() else "measured"
+        )
+
+    @property
+    def mapped(self) -> int:
+        """The weights that a model on the CPU still reads from their files when it takes the most RAM."""
+        uses = (part.stretch.model for _, part in self.with_model() if part.stretch.model.runs_on_cpu)
+        return next((each.mapped for each in uses), 0)
 
     @property
     def is_extrapolated(self) -> bool:

@@ -32,9 +32,13 @@ def _unique_bytes(process: psutil.Process) -> int:
     return own_bytes(process)
 
 
+def installed_bytes() -> int:
+    return int(psutil.virtual_memory().total)
+
+
 def ram_limit() -> int:
     """This machine's RAM, or the tightest cgroup limit on this process."""
-    return min([int(psutil.virtual_memory().total), *SYSTEM.memory_limits()])
+    return min([installed_bytes(), *SYSTEM.memory_limits()])
 
 
 def available_bytes() -> int:

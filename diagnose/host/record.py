@@ -1,11 +1,16 @@
 """What a sampled rehearsal is asked for, and what it measures."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
+from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
 from diagnose.evidence import Evidence, Site, TrainerSetup
+from diagnose.result import LimitSource
 
 UNREADABLE = "unreadable"
+HOST_DATA = "data in RAM"  # What a config leaves out of the check when its tool's data pipeline is not run.
 
 
 @dataclass(frozen=True)
@@ -14,7 +19,8 @@ class Sampling:
     share: float | None = None  # Of every source. Without one, each gives a small sample, or all of itself if small.
     until: str | None = None  # The last stretch that is wanted.
     attribute_from: str | None = None  # The first stretch whose allocations memray follows.
-    shallow: bool = False  # Models may lose most of their layers.
+    shallow: bool = False  # A pass on a device may leave out most of the layers.
+    loads_onto_gpu: bool = False  # The tool that reads the config gives its models a device map.
     pass_seconds: float = 3.0  # For the rest of an epoch.
 
 
@@ -29,6 +35,35 @@ class DataSource:
 
 
 @dataclass
+class ModelUse:
+    """What weightless tensors would take during a stretch, in bytes. None of it is in the measured figures."""
+
+    weights: int = 0  # In RAM, when the two together are highest.
+    results: int = 0  # Gradients, the optimizer's state and activations.
+    mapped: int = 0  # The weights that are still in their checkpoint's files then.
+    in_workers: int = 0  # The old values that forked workers keep of what is updated.
+    saving: int = 0  # Weights that are copied from the device at once, to be saved.
+    beside_device: int | None = None  # What stays in RAM during passes on the device, if there are any.
+    runs_on_cpu: bool = False
+    trains: bool = False
+
+    @property
+    def runs(self) -> bool:
+        return self.runs_on_cpu or self.beside_device is not None
+
+
+@dataclass
+class Checkpoint:
+    """One that `from_pretrained` loads."""
+
+    site: Site | None
+    size: int  # As it is loaded.
+    dtype: str
+    stored_dtype: str | None
+    follows_setup: bool  # Training arguments or an Accelerator came first, so their sharding applies to the loading.
+
+
+@dataclass
 class Stretch:
     """The run from one statement of the job's to the next, loops and library calls included. Sizes are in bytes."""
 
@@ -39,10 +74,13 @@ class Stretch:
     end: int = 0  # 0 if the job never got there.
     in_use: int | None = None  # How much more the allocators have handed out by its end. Unlike the rest, it is exact.
     workers: int = 0  # The most that DataLoader workers held of their own.
+    worker_count: int = 0
+    helpers: int = 1  # The processes that the job asks to share this work, which one does here.
     seconds: float = 0.0  # Of processor time.
     limit: float | None = None  # It works on at most this many times the sample: at once, or in all for a pass.
     is_pass: bool = False  # The rest of an epoch, read without the model.
     covered: float = 1.0  # How much of the sample a pass had time for.
+    model: ModelUse = field(default_factory=ModelUse)
 
 
 @dataclass
@@ -58,6 +96,7 @@ class Repetition:
     extent: int | None = None  # What the turns go by: the rows of its data set, or else their number.
     copies: int = 1  # How many times over all of it is held at the worst moment.
     inside: str | None = None  # The loop around it.
+    is_bounded: bool = False  # The job lets go of what it keeps now and then.
     keeps_graph: bool = False
     traced: bool = False  # Most of the size is that of weightless tensors.
     trainer: TrainerSetup | None = None
@@ -88,12 +127,26 @@ class SampledRun:
     allocations: list[Allocated] | None = None
     examples: list[Examples] = field(default_factory=list)
     uncut: list[str] = field(default_factory=list)  # Big files that had to be read whole.
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    needs_gpu: bool = False  # The job does something that only works on one.
+    batch_spread: float = 1.0  # The largest batch that was read, in times the first.
     evidence: Evidence = field(default_factory=Evidence)
 
     @property
     def main_source(self) -> DataSource | None:
         cut = [source for source in self.sources if source.share < 1]
         return max(cut, key=lambda source: source.size or 0, default=None)
+
+    @property
+    def largest_checkpoint(self) -> Checkpoint | None:
+        return max(self.checkpoints, key=lambda each: each.size, default=None)
+
+    @property
+    def model_site(self) -> Site | None:
+        """Where the most weights came to be."""
+        gains = [(now.model.weights - was.model.weights, now.site) for was, now in pairwise(self.stretches)]
+        (gain, site), loaded = max(gains, key=lambda each: each[0], default=(0, None)), self.largest_checkpoint
+        return loaded.site if loaded and loaded.size * 2 > gain else site
 
     @property
     def is_even(self) -> bool:
@@ -125,3 +178,14 @@ class Study:
     runs: list[SampledRun]  # By growing share. The first goes to the end of the job.
     attributions: list[SampledRun] = field(default_factory=list)  # Under memray, on a smaller and a larger sample.
     bounds: list[Bound] = field(default_factory=list)
+    source: LimitSource = "given"
+    target: Target | None = None
+    processes: int = 1  # On one machine. The runs are those of one.
+    trace: Trace | None = None  # Of the worst batch, where the model's steps or its sharding bear on the RAM.
+
+    @property
+    def is_ram_known(self) -> bool:
+        """This machine's RAM says nothing of a machine with an accelerator that this one lacks."""
+        if self.source != "this machine":
+            return True
+        return self.target.kind == "cpu" or self.target.is_here if self.target else not self.runs[0].needs_gpu

@@ -74,11 +74,15 @@ def _require_usable(job: Job, target: Target | None) -> None:
         raise UsageError(f"--mode applies to an IPU config on its own. {job.name} shows what it does, so leave it out.")
 
 
+def _ram(hardware: Hardware) -> int | None:
+    return parse_size(hardware.ram) if hardware.ram else None
+
+
 @dataclass(frozen=True)
 class Prepared:
     job: Job
     target: Target | None = None
-    ram: int | None = None  # None for this machine's.
+    ram: int | None = None  # Only if the user gave it.
 
 
 @dataclass(frozen=True)
@@ -96,13 +100,12 @@ class Preparation:
     def __post_init__(self) -> None:
         """So that a bad option is reported once, and not for each input."""
         hardware = self.given.over(self.defaults)
-        self._ram(hardware, None if self.static else self._target(hardware))
+        _ram(hardware)
+        if not self.static:
+            self._target(hardware)
 
     def _target(self, hardware: Hardware) -> Target | None:
         return choose_target(hardware.device, hardware.memory, hardware.torch_version, hardware.devices)
-
-    def _ram(self, hardware: Hardware, target: Target | None) -> int | None:
-        return parse_size(hardware.ram) if hardware.ram else target.memory if target and target.kind == "mps" else None
 
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())
@@ -128,4 +131,4 @@ class Preparation:
         device = hardware.device or ("ipu" if job.is_for_ipus else None)
         target = self._target(replace(hardware, device=device, devices=count))
         _require_usable(job, target)
-        return Prepared(job, target, self._ram(hardware, target))
+        return Prepared(job, target, _ram(hardware))

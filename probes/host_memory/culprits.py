@@ -18,7 +18,7 @@ class Culprit:
 
 def growing_parts(forecast: Forecast) -> list[Part]:
     """Those that make up the peak in the job's own process, the largest first."""
-    parts = forecast.at_peak(without=forecast.loops)
+    parts = forecast.at_peak(without=forecast.besides_data)
     parts = [part for part in parts if part.kind in ("kept", "rise") and part.trend.firm > 0]
     return [part for part in parts if part.trend.growth > 0] or parts
 
@@ -47,7 +47,7 @@ def at_peak(forecast: Forecast) -> list[Culprit]:
 
 def most_kept(forecast: Forecast) -> Culprit | None:
     """The line that keeps the most data, even if its growth is too faint to rely on."""
-    kept = (part for part in forecast.at_peak(without=forecast.loops) if part.kind == "kept")
+    kept = (part for part in forecast.at_peak(without=forecast.besides_data) if part.kind == "kept")
     part = max(kept, key=lambda part: part.trend.high - part.trend.measured, default=None)
     if part and part.stretch.site and part.trend.growth <= 0:
         return Culprit((part.stretch.site,), int(part.trend.estimate if part.trend.slope else part.trend.high))

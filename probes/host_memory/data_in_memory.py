@@ -40,9 +40,9 @@ ADVICE = (
 
 def is_workers_doing(forecast: Forecast) -> bool:
     return (
-        forecast.peak(without=[*forecast.loops, "workers"])
+        forecast.peak(without=[*forecast.besides_data, "workers"])
         <= forecast.study.ram
-        < forecast.peak(without=forecast.loops)
+        < forecast.peak(without=forecast.besides_data)
     )
 
 
@@ -82,7 +82,9 @@ def check(case: Case) -> Iterator[Problem]:
         evidence["also"] = [
             f"{case.program.job.describe(each.stack[-1])} ({format_size(each.size)})" for each in rest[:3]
         ]
-    if workers := sum(part.trend.growth for part in forecast.at_peak(without=forecast.loops) if part.kind == "workers"):
+    if workers := sum(
+        part.trend.growth for part in forecast.at_peak(without=forecast.besides_data) if part.kind == "workers"
+    ):
         evidence["copies_in_workers_bytes"] = int(workers)
     if not any(run.allocations for run in forecast.study.attributions) and forecast.is_extrapolated:
         evidence["line_found_by"] = (

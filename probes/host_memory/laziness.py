@@ -43,7 +43,7 @@ def candidates(program: Program, forecast: Forecast) -> Iterator[Candidate]:
     """A limit alone, then the worst line alone if that should do, and then every line that grows."""
     files = [source.name for source in forecast.runs[0].sources if source.share < 1]
     worst = culprits.at_peak(forecast)[:1]
-    rest = forecast.peak(without=[*forecast.loops, "workers"]) - sum(each.size for each in worst)
+    rest = forecast.peak(without=[*forecast.besides_data, "workers"]) - sum(each.size for each in worst)
     alone = remedies(program, [each.stack for each in worst], files)
     together = remedies(program, culprits.all_lines(forecast), files)
     if (limited := [each for each in alone if each.site]) and limited != alone:

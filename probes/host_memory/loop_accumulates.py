@@ -4,7 +4,8 @@ A loop that runs the model keeps something from every turn, until RAM is full.
 ## What is detected
 What several turns in a row leave behind is extrapolated to the loop's length on all of the data. Tensors are traced
 at the model's real size, and the rest is measured. With a GPU as the target, only what is moved off it counts. It is
-a note if the loop's length is unknown, if it can end early, or if the job empties the container now and then.
+a note if the loop's length is unknown, if it can end early, or if the job empties the container now and then. In
+the first two cases, the probe is inconclusive.
 
 ## Why it hurts
 A loss that is kept as a tensor keeps its whole graph, and a slice keeps the tensor that it was taken from. Memory
@@ -36,6 +37,15 @@ _SOON = 20_000  # Turns.
 _KINDS = ("loop", "training")
 
 
+def turns_until_full(forecast: Forecast, part: Part) -> int | None:
+    """For a loop of unknown length, if that is soon."""
+    loop = part.repetition
+    if loop is None or loop.turns is not None or not loop.per_turn:
+        return None
+    turns = max(int((forecast.study.ram - forecast.peak(without=forecast.causes)) / loop.per_turn / loop.copies), 1)
+    return turns if turns < _SOON else None
+
+
 def _problem(case: Case, forecast: Forecast, part: Part) -> Problem | None:
     loop = part.repetition
     assert loop
@@ -59,8 +69,7 @@ def _problem(case: Case, forecast: Forecast, part: Part) -> Problem | None:
         return replace(
             problem, message=message, severity=severity(forecast), candidates=fixes, effect=effect_on(case, _KINDS)
         )
-    full_after = max(int((forecast.study.ram - forecast.peak(without=forecast.causes)) / loop.per_turn), 1)
-    if loop.turns is None and full_after < _SOON:
+    if full_after := turns_until_full(forecast, part):
         return replace(
             problem, message=f"{opening} If it goes on so, RAM is full after {full_after:,} of them.", severity="note"
         )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from diagnose.host.forecast import DATA, Forecast, Part
+from diagnose.host.forecast import DATA, MODEL, Forecast, Part
 from diagnose.host.record import UNREADABLE, Study
 from diagnose.probe import Case, Effect
 from diagnose.result import Severity
@@ -32,6 +32,20 @@ def repetitions(case: Case, *kinds: str) -> list[Part]:
     return [part for part in forecast.parts if part.repetition and part.repetition.kind in kinds] if forecast else []
 
 
+def whole_forecast_of(case: Case) -> Forecast | None:
+    """With the model and all ranks, even where there is no known RAM to judge them by."""
+    forecast = forecast_of(case)
+    return forecast if forecast is None or forecast.study.is_ram_known else Forecast(forecast.study, whole=True)
+
+
+def got_as_far(before: Case, after: Forecast) -> bool:
+    """Whether a patched job was measured to its end, or at least to the crash that it had before."""
+    was = before.host.runs[0].evidence if before.host else None
+    return any(run.evidence.finished for run in after.runs) or (
+        was is not None and was.crash is not None and after.study.runs[0].evidence.progress >= was.progress
+    )
+
+
 def others(forecast: Forecast, cause: str) -> list[str]:
     return [each for each in forecast.causes if each != cause]
 
@@ -42,8 +56,8 @@ def severity(forecast: Forecast) -> Severity:
 
 def against_limit(forecast: Forecast, cause: str) -> str:
     peak = format_size(forecast.peak(without=others(forecast, cause)))
-    basis = "extrapolated" if forecast.is_extrapolated else "measured"
-    return f"{peak} ({basis}), and there is {format_size(forecast.study.ram)} of RAM"
+    ranks = f" in {forecast.processes} processes" * (forecast.processes > 1)
+    return f"{peak} ({forecast.basis}){ranks}, and there is {format_size(forecast.study.ram)} of RAM"
 
 
 def everything_fits(case: Case) -> Effect:
@@ -59,14 +73,11 @@ def _effect(before: Case, kinds: tuple[str, ...] | None, after: Case) -> Effect:
     forecast = forecast_of(after)
     if forecast is None or before.host is None:
         return Effect(False, {})
-    kind_of = {part.cause: part.repetition.kind for part in forecast.parts if part.repetition}
+    kind_of = {part.cause: part.repetition.kind for part in forecast.parts if part.repetition} | {MODEL: MODEL}
     unrelated = [cause for cause in forecast.causes if kinds and kind_of.get(cause, DATA) not in kinds]
     figures: dict[str, Any] = {"peak_ram_bytes": forecast.peak(without=unrelated)}
     was, now = before.host.runs[0], forecast.study.runs[0]
-    got_as_far = any(run.evidence.finished for run in forecast.runs) or (
-        was.evidence.crash is not None and now.evidence.progress >= was.evidence.progress
-    )
-    fits = got_as_far and forecast.peak("estimate", without=unrelated) <= forecast.study.ram
+    fits = got_as_far(before, forecast) and forecast.peak("estimate", without=unrelated) <= forecast.study.ram
     if kinds is None or DATA not in kinds:
         return Effect(fits, figures)
     if not was.examples or any(each.digest == UNREADABLE for each in (*was.examples, *now.examples)):

@@ -7,7 +7,7 @@ from diagnose.probe import Case
 from diagnose.secrets import redact
 
 from . import culprits
-from .outlook import forecast_of
+from .outlook import whole_forecast_of
 from .summary import summarise
 
 _DEEPEST = 12
@@ -22,7 +22,7 @@ def _frame(job: Job, site: Site) -> Frame:
 
 
 def pictures(case: Case) -> Pictures:
-    memory, forecast, job = summarise(case), forecast_of(case), case.program.job
+    memory, forecast, job = summarise(case), whole_forecast_of(case), case.program.job
     if memory is None or forecast is None:
         return Pictures()
     followed = [(each.stack, each.size) for each in culprits.at_peak(forecast)]

@@ -46,7 +46,7 @@ def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
     if forecast is None or DATA not in forecast.causes or not is_workers_doing(forecast):
         return
-    workers = next(part for part in forecast.at_peak(without=forecast.loops) if part.kind == "workers")
+    workers = next(part for part in forecast.at_peak(without=forecast.besides_data) if part.kind == "workers")
     held = culprits.most_kept(forecast)
     held = held if held and held.size > workers.trend.firm / 64 else None
     source = f" of the {format_size(held.size)} that this line keeps" if held else ""

@@ -15,7 +15,6 @@ There is no automatic fix.
 
 from collections.abc import Iterator
 
-from diagnose.host.reading import ram_limit
 from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.ranks.states import SPARE_RAM
 from diagnose.sizes import format_size
@@ -28,7 +27,7 @@ def check(case: Case) -> Iterator[Problem]:
     spread = spread_of(case)
     if spread is None or (need := spread.host_bytes(spread.ranks.sharding)) * SPARE_RAM <= case.ram:
         return
-    is_theirs = spread.trace.target.is_here or case.ram != ram_limit()
+    is_theirs = spread.trace.target.is_here or case.ram_source != "this machine"
     limit = f"there is {format_size(case.ram)}" if is_theirs else f"this one has {format_size(case.ram)}"
     yield Problem(
         f"{spread.ranks.sharding} takes {format_size(need)} of each machine's RAM (by formula), and {limit}.",

@@ -176,6 +176,7 @@ def test_with_a_gpu_only_what_leaves_it_counts(kept, found, check_ram):
     script = changed(
         VALIDATION, "loss = model(**batch).loss", "logits = model(**batch).logits.detach()", "loss.item()", kept
     )
+    script = changed(script, "model.eval()", "model.eval().cuda()")
 
     assert codes(check_ram(script, device=("cuda", "80GiB"))) == found
 

@@ -97,7 +97,29 @@ args = TrainingArguments("out", max_steps=3, remove_unused_columns=False)
 Trainer(model, args, collate, rows.to_iterable_dataset()).train()
 """
 
+_DEEP_MODEL = changed(_MODEL, '"decoder"', '"wordy", num_hidden_layers=20, device_map="cuda"')  # 407 MiB.
+ON_A_GPU = f"""{_DEEP_MODEL}{_ROWS}\
+Trainer(model, TrainingArguments("out", max_steps=3, save_strategy="no"), train_dataset=rows).train()
+model.save_pretrained("trained", max_shard_size="50MB")
+"""
+ON_THE_CPU = f"""{_WIDE_MODEL}{_ROWS}\
+args = TrainingArguments("out", max_steps=3, per_device_train_batch_size=8, gradient_accumulation_steps=2)
+Trainer(model, args, train_dataset=rows).train()
+"""
+# A config that names its dtype tells how the checkpoint is stored.
+MAPPED = f"""\
+from transformers import AutoConfig
+
+AutoConfig.from_pretrained("wordy", dtype="float32").save_pretrained("stored")
+{changed(_MODEL, '"decoder"', '"stored"')}{_ROWS}\
+Trainer(model, TrainingArguments("out", per_device_eval_batch_size=2)).evaluate(rows)
+"""
+
 HOST_FAULTS = [
+    Fault("host-model-too-big", ON_A_GPU, (', device_map="cuda"', ""), at="from_pretrained", device=("t4", None)),
+    Fault("host-saving-copy", ON_A_GPU, (', max_shard_size="50MB"', ""), at="save_pretrained", device=("t4", None)),
+    Fault("host-batch-too-large", ON_THE_CPU, ("size=8", "size=128"), at="batch_size"),
+    Fault("host-weights-reread", MAPPED, ("size=2", "size=44"), at="from_pretrained"),
     Fault("host-data-in-memory", LAZY, (LAZY, EAGER), at="self.rows = ["),
     Fault("host-worker-copies", WITHOUT_WORKERS, ("num_workers=0", "num_workers=4"), at="readlines"),
     Fault("host-shuffle-order", STREAMED, (".to_iterable_dataset()", ""), at=".train()"),

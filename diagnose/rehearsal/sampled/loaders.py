@@ -1,6 +1,7 @@
 """Lets DataLoaders keep their workers, and knows which data sets the job reads through them."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDat
 from diagnose.host.record import Repetition
 from diagnose.rehearsal.loops import length_of
 from diagnose.rehearsal.sampled.examples import digest
+from diagnose.rehearsal.sampled.holdings import Holdings
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.layouts import tensors_of
 
 _MOST_WORKERS = 4  # More are counted as copies of these.
 _ORDER_BYTES = 48  # For each row, `randperm(n).tolist()` holds a tensor's item, a list's slot and an integer.
@@ -26,7 +29,13 @@ class Pass:
 class Loaders:
     def __init__(self, _: Stage) -> None:
         self.fetches = 0
+        self.first_size = 0  # The elements of the first batch's largest tensor.
         self.latest: Pass | None = None
+
+
+def _largest_size(batch: Any) -> int:
+    parts = list(batch.values()) if isinstance(batch, Mapping) else batch
+    return max((each.numel() for each in tensors_of(parts)), default=0)
 
 
 def install(stage: Stage) -> None:
@@ -52,11 +61,16 @@ def install(stage: Stage) -> None:
     def note_fetch(original: Any, self: Any) -> Any:
         loaders.fetches += 1
         loaders.latest = self.diagnose_pass
-        return original(self)
+        batch = original(self)
+        size = _largest_size(batch)
+        loaders.first_size = loaders.first_size or size
+        meter.run.batch_spread = max(meter.run.batch_spread, size / max(loaders.first_size, 1))
+        return batch
 
     @wrap(_MultiProcessingDataLoaderIter, "__init__")
     def note_workers(original: Any, self: Any, loader: Any) -> None:
         original(self, loader)
+        stage.shared(Holdings).note_fork()
         meter.workers |= {worker.pid: loader.num_workers / len(self._workers) for worker in self._workers}
 
     @wrap(_MultiProcessingDataLoaderIter, "_shutdown_workers")

@@ -9,6 +9,7 @@ from typing import Any
 from diagnose.evidence import Site
 from diagnose.host.record import Repetition
 from diagnose.rehearsal.loops import Loop, Loops, length_of
+from diagnose.rehearsal.sampled import moves
 from diagnose.rehearsal.sampled.loaders import Loaders, Pass
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.sampled.tensors import ModelTensors
@@ -45,8 +46,8 @@ class MeasuredLoops(Loops):
         length, line = length_of(items), caller.f_lineno
         rest = iter(source)
         for count, item in enumerate(rest, 1):
-            forward, first_result, is_fed = activity.forward_passes, self._tensors.made, self._loaders.fetches > fetches
-            loader = self._loaders.latest
+            forward, first_result = activity.forward_passes, self._tensors.holdings.made
+            loader, is_fed = self._loaders.latest, self._loaders.fetches > fetches
             self._keys.append(f"{caller.f_code.co_name}:{line}")
             try:
                 yield item
@@ -111,3 +112,4 @@ def _is_called_back(frame: FrameType | None) -> bool:
 
 def install(stage: Stage) -> None:
     stage.loops = MeasuredLoops
+    moves.install(stage)

@@ -32,6 +32,7 @@ class Meter:
         assert stage.request.sampling
         self.run = stage.sampled = SampledRun(stage.request.sampling)
         self.before_stretch: list[Callable[[str], None]] = []
+        self.after_open: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.workers: dict[int, float] = {}  # By process, for how many of the job's workers it stands.
         self._stage = stage
@@ -70,6 +71,8 @@ class Meter:
         self.run.stretches.append(Stretch(key, site, start=level, peak=level))
         self._kernel.reset()
         self._started = time.process_time()
+        for callback in self.after_open:
+            callback()
 
     def _note_peak(self) -> int:
         with self._lock:
@@ -83,6 +86,7 @@ class Meter:
             with suppress(psutil.Error):
                 total += private_bytes(psutil.Process(pid)) * stands_for
         self.current.workers = max(self.current.workers, int(total))
+        self.current.worker_count = max(self.current.worker_count, round(sum(self.workers.values())))
 
     def _close(self) -> int:
         stretch, level = self.current, self._note_peak()

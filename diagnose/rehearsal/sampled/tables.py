@@ -119,6 +119,7 @@ def install(stage: Stage) -> None:
         sizes = [options["batch_size"] if options["batched"] else 1, options["writer_batch_size"] or 1000]
         if self.cache_files and not options["keep_in_memory"] and all(size and size > 0 for size in sizes):
             meter.may_batch(max(sizes) / max(len(self), 1))
+        meter.current.helpers = max(meter.current.helpers, kwargs.get("num_proc") or 1)
         return original(self, *args, **kwargs | {"num_proc": None})
 
     @wrap(datasets.Dataset, "select")

@@ -1,59 +1,71 @@
-"""Keeps models weightless and the data real, and knows which of a model's results are still alive.
+"""Keeps models weightless and the data real, and tells the holdings of each tensor that a model makes.
 
 A real step's buffers would drown the growth of a small sample, and a narrow twin would keep too little of each turn.
 """
 
 import itertools
 import sys
-import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
-from torch.overrides import TorchFunctionMode
 
+from diagnose.rehearsal.sampled.holdings import Holding, Holdings
+from diagnose.rehearsal.sampled.meter import Meter
+from diagnose.rehearsal.sampled.repeats import Repeats
 from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.standins.devices import names_accelerator
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless, go_weightless
 
 _CONSTRUCTOR_DEPTH = 12
 
 
-@dataclass
-class Result:
-    number: int
-    size: int
-    on_host: bool
-    in_graph: bool
-
-
 class ModelTensors(Weightless):
     def __init__(self, stage: Stage) -> None:
         super().__init__()
-        target = stage.request.target
-        self.accelerated = target is not None and target.kind != "cpu"
+        self.holdings: Holdings = stage.shared(Holdings)
         self.depth = 0  # Of calls into a model.
-        self.made = 0
-        self._results: weakref.WeakKeyDictionary[Any, Result] = weakref.WeakKeyDictionary()
+        self.ran_on_device = False  # The latest pass.
+        self._target = stage.request.target
+        self._run = stage.shared(Meter).run
+        self._on_device: bool | None = None  # Where results go. With None, to wherever an input is.
+        self._repeats = Repeats()
+        self._skips_repeats = False
+
+    @property
+    def has_gpu(self) -> bool:
+        return self._target.kind in ("cuda", "mps") if self._target else self._run.needs_gpu
+
+    def asks_for_gpu(self) -> bool:
+        """The job does something that only works on one. Unless the target says otherwise, it will then have one."""
+        self._run.needs_gpu = True
+        return self.has_gpu
 
     @contextmanager
-    def weightless(self) -> Iterator[None]:
-        self.depth += 1
+    def placing(self, on_device: bool) -> Iterator[None]:
+        before, self._on_device = self._on_device, on_device
         try:
             yield
+        finally:
+            self._on_device = before
+
+    @contextmanager
+    def weightless(self, on_device: bool) -> Iterator[None]:
+        self.depth += 1
+        try:
+            with self.placing(on_device):
+                yield
         finally:
             self.depth -= 1
 
     def _allocate(self, layout: Layout) -> Any:
         tensor = super()._allocate(layout)
-        self.made += 1
         in_graph = self.depth > 0 and torch.is_grad_enabled()
-        self._results[tensor.untyped_storage()] = Result(self.made, layout.size, not self.accelerated, in_graph)
+        self.holdings.add(tensor, layout.size, "device" if self._on_device else "ram", in_graph)
         return tensor
 
     def _on_real_inputs(self, operation: Operation, args: Any, kwargs: Any, tensors: list[Any], key: Any) -> Any:
@@ -61,51 +73,69 @@ class ModelTensors(Weightless):
             return super()._on_real_inputs(operation, args, kwargs, tensors, key)
         return operation.function(*args, **kwargs)
 
+    def _skip_update(self, operation: Operation, args: Any, kwargs: Any) -> Any:
+        written = tensors_of([args[place] for place, _ in operation.written if place < len(args)])
+        for holding in self.holdings.among(written):
+            self.holdings.note_write(holding)
+        return super()._skip_update(operation, args, kwargs)
+
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
-        result = super().run(operation, args, kwargs, tensors, key)
-        if self.accelerated and not self.depth and any(map(self._is_on_host, tensors)):
-            self.put_on_host(result)
-        return result
+        if self._on_device is None and self.has_gpu and any(map(self.is_on_device, tensors)):
+            with self.placing(on_device=True):
+                return super().run(operation, args, kwargs, tensors, key)
+        return super().run(operation, args, kwargs, tensors, key)
 
-    def _is_on_host(self, tensor: Any) -> bool:
-        known = None if tensor.is_sparse else self._results.get(tensor.untyped_storage())
-        return known is not None and known.on_host
+    def is_on_device(self, tensor: Any) -> bool:
+        holding = self.holdings.of(tensor)
+        return holding is not None and holding.place == "device"
 
-    def put_on_host(self, value: Any) -> Any:
-        for tensor in tensors_of(value):
-            if not tensor.is_sparse and (known := self._results.get(tensor.untyped_storage())):
-                known.on_host = True
-        return value
-
-    def copied_to_host(self, tensor: Any) -> Any:
+    def copied_to_ram(self, tensor: Any) -> Any:
         """A copy, since a slice no longer keeps what it was taken from."""
-        return self.put_on_host(tensor.clone()) if self.holds(tensor) and not self._is_on_host(tensor) else tensor
+        if not self.is_on_device(tensor):
+            return tensor
+        with self.placing(on_device=False):
+            return tensor.clone()
 
     def claim(self, parameter: Any) -> None:
-        """Small weights are real, and would make a model's arithmetic real too."""
+        """Small weights are real, and would make a model's arithmetic real too. Their bytes are measured."""
         if parameter is not None and not torch.nn.parameter.is_lazy(parameter) and not parameter.is_meta:
             self._spoilt.add(parameter.untyped_storage())
+            holding = self.holdings.of(parameter) or self.holdings.add(parameter, 0, "ram")
+            self.holdings.change([holding], is_weight=True)
 
-    def alive_in_ram(self) -> list[Result]:
-        return [result for result in self._results.values() if result.on_host]
+    def weights_of(self, module: Any) -> list[Holding]:
+        """Those that were cast or copied were never claimed."""
+        tensors = (*module.parameters(), *module.buffers())
+        weights = self.holdings.among(each for each in tensors if not torch.nn.parameter.is_lazy(each))
+        self.holdings.change([each for each in weights if not each.is_weight], is_weight=True)
+        return weights
+
+    def run_model(self, model: Any, forward: Callable[[], Any]) -> Any:
+        use, weights = self.holdings.use, self.weights_of(model)
+        # The layers that a device map leaves in RAM are the last, and they too are computed on the device.
+        first = next((each for each in weights if each.size), next(iter(weights), None))
+        is_on_ipus = self._target is not None and self._target.kind == "ipu"  # They leave the weights in RAM too.
+        self.ran_on_device = is_on_ipus or (first is not None and first.place == "device")
+        if self.ran_on_device:
+            use.beside_device = max(use.beside_device or 0, self.holdings.totals["ram"])
+        else:
+            use.runs_on_cpu = True
+        self._skips_repeats = self.ran_on_device and self._run.sampling.shallow
+        if self._skips_repeats:
+            self._repeats.learn(model)
+        try:
+            with self.weightless(self.ran_on_device):
+                return forward()
+        finally:
+            self._skips_repeats = False
+            self._repeats.end_pass()
+
+    def run_layer(self, layer: Any, args: tuple[Any, ...], forward: Callable[[], Any]) -> Any:
+        return self._repeats.call(layer, args, forward) if self._skips_repeats else forward()
 
     def forget_shapes(self) -> None:
         """The shape cache grows with every new batch shape, which is not the job's doing."""
         self._layouts.clear()
-
-
-class _MadeOnDevice(TorchFunctionMode):  # type: ignore[misc]
-    """`torch.zeros(n, device="cuda")` takes no RAM."""
-
-    def __init__(self, tensors: ModelTensors) -> None:
-        super().__init__()
-        self._tensors = tensors
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not (kwargs and names_accelerator(kwargs.get("device"))):
-            return function(*args, **kwargs or {})
-        with self._tensors.weightless():
-            return function(*args, **kwargs | {"device": "cpu"})
 
 
 def _builds_a_module(innermost: FrameType) -> bool:
@@ -116,32 +146,25 @@ def _builds_a_module(innermost: FrameType) -> bool:
 
 def install(stage: Stage) -> None:
     tensors: ModelTensors = stage.shared(ModelTensors)
-    wrap = stage.patches.wrap
+    holdings, wrap = tensors.holdings, stage.patches.wrap
     go_weightless(stage, tensors)
-    _MadeOnDevice(tensors).__enter__()
     register_module_parameter_registration_hook(lambda _, __, parameter: tensors.claim(parameter))
 
     @wrap(torch.nn.Module, "__call__")
     def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if tensors.depth or next(module.parameters(), None) is None:
-            return original(module, *args, **kwargs)
+        forward = partial(original, module, *args, **kwargs)
+        if tensors.depth:
+            return tensors.run_layer(module, args, forward)
+        if next(module.parameters(), None) is None:
+            return forward()
         stage.activity.forward_passes += 1
-        with tensors.weightless():
-            return original(module, *args, **kwargs)
+        return tensors.run_model(module, forward)
 
     @wrap(torch.autograd, "backward")
     def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
         stage.activity.backward_passes += 1
-        with tensors.weightless():
+        holdings.use.trains = True
+        if holdings.totals["disk"] and not tensors.ran_on_device:  # A model that trains cannot stay there.
+            holdings.change(holdings.at("disk"), place="ram")
+        with tensors.weightless(tensors.ran_on_device):
             return original(*args, **kwargs)
-
-    if tensors.accelerated:
-        wrap(torch.Tensor, "cpu")(lambda _, tensor, *__, **___: tensors.copied_to_host(tensor))
-
-        @wrap(torch.Tensor, "to")
-        def to(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            moved = original(tensor, *args, **kwargs)
-            device = kwargs.get("device", next(iter(args), None))
-            # Every tensor says that it is on the CPU, so `to(other.device)` is no move. Only the name is.
-            leaves = isinstance(device, str) and device == "cpu" and stage.called_by_user()
-            return tensors.copied_to_host(moved) if leaves else moved

@@ -13,6 +13,8 @@ from transformers.trainer_pt_utils import EvalLoopContainer
 from diagnose.evidence import Run
 from diagnose.host.record import Repetition
 from diagnose.rehearsal.loops import length_of
+from diagnose.rehearsal.sampled import saving, weights
+from diagnose.rehearsal.sampled.holdings import Holdings
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.sampled.tensors import ModelTensors
 from diagnose.rehearsal.sampled.turns import Turns, read_on
@@ -29,11 +31,10 @@ class _Steps(Shortener):
             stage, Repetition(f"training {len(stage.evidence.runs)}", run.site, "training", trainer=run.trainer)
         )
 
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.turns.begin()
-
     def on_step_end(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         self.turns.end()
+        if state.num_train_epochs > 1 and args.dataloader_num_workers and not args.dataloader_persistent_workers:
+            self._stage.shared(Holdings).note_fork()  # Those of later epochs share the optimizer's state too.
         if state.global_step < state.max_steps and self.turns.is_settled():
             self.turns.close(state.max_steps, state.max_steps)
             most = args.max_steps * args.gradient_accumulation_steps if args.max_steps > 0 else None
@@ -61,11 +62,14 @@ def _install_training(stage: Stage) -> None:
 
     @wrap(Trainer, "get_batch_samples")
     def one_batch(original: Any, self: Any, iterator: Any, _: int, *args: Any, **kwargs: Any) -> Any:
+        """A turn begins here, since a Trainer whose accumulation is cut announces only some of its steps."""
+        batches = original(self, iterator, 1, *args, **kwargs)
         if running:
             running[-1].batches = iterator
-        return original(self, iterator, 1, *args, **kwargs)
+            running[-1].turns.begin()
+        return batches
 
-    stage.patches.answer(Trainer, "_save_checkpoint")
+    wrap(Trainer, "_save_checkpoint")(lambda _, self, *__, **___: saving.note_checkpoint(stage, self.model))
 
 
 def _install_evaluation(stage: Stage) -> None:
@@ -87,7 +91,7 @@ def _install_evaluation(stage: Stage) -> None:
         with without_metrics(self):
             output = original(self, FirstBatches(loader, stage.limits.evaluation_batches), *args, **kwargs)
         # Each batch is joined to a copy of all before it: in RAM, unless they stay on a device to the end.
-        joined_here = settings.eval_accumulation_steps or not stage.shared(ModelTensors).accelerated
+        joined_here = settings.eval_accumulation_steps or not stage.shared(ModelTensors).ran_on_device
         gathered = Repetition(
             f"evaluation {next(numbers)}", stage.site(), "predictions", meter.current.key, traced=True
         )
@@ -100,6 +104,8 @@ def _install_evaluation(stage: Stage) -> None:
 
 
 def install(stage: Stage) -> None:
+    weights.install(stage)
+    saving.install(stage)
     _install_training(stage)
     _install_evaluation(stage)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from diagnose.host.record import Repetition
 from diagnose.rehearsal.sampled import heap
+from diagnose.rehearsal.sampled.holdings import Holding
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.sampled.tensors import ModelTensors
 from diagnose.rehearsal.stage import Stage
@@ -31,6 +32,7 @@ class Turns:
     def __init__(self, stage: Stage, repetition: Repetition) -> None:
         self.repetition = repetition
         self._tensors: ModelTensors = stage.shared(ModelTensors)
+        self._holdings = self._tensors.holdings
         self._meter: Meter = stage.shared(Meter)
         self._turns: list[_Turn] = []
         self._first_result = 0
@@ -42,13 +44,13 @@ class Turns:
 
     def begin(self, first_result: int | None = None) -> None:
         """A loop's first turn is known to be one only afterwards, which is when its first result is given."""
-        self._first_result = self._tensors.made if first_result is None else first_result
+        self._first_result = self._holdings.made if first_result is None else first_result
         self._heap = self._read_heap() if first_result is None else None
 
     def end(self) -> None:
         now = self._read_heap()
         growth = 0 if now is None or self._heap is None else now - self._heap
-        self._turns.append(_Turn(range(self._first_result + 1, self._tensors.made + 1), growth))
+        self._turns.append(_Turn(range(self._first_result + 1, self._holdings.made + 1), growth))
 
     def _read_heap(self) -> int | None:
         self._tensors.forget_shapes()
@@ -60,20 +62,17 @@ class Turns:
         if len(self) < needed:
             return False
         last_grew = all(turn.heap_growth > _WORTH_KEEPING for turn in self._turns[-2:])
-        if needed < TURNS or not (last_grew or self._kept_tensors()[0]):
+        if needed < TURNS or not (last_grew or self._kept_tensors()):
             return True
         self._confirming_since = self._confirming_since or time.monotonic()
         return len(self) >= _CONFIRMING_TURNS or time.monotonic() - self._confirming_since > _CONFIRMING_SECONDS
 
-    def _kept_tensors(self) -> tuple[int, bool]:
-        """The bytes that each turn left alive, if every one did, and whether they are mostly an autograd graph."""
+    def _kept_tensors(self) -> list[list[Holding]]:
+        """What each turn left alive in RAM, if every one did."""
         earlier = self._turns[1:-1] if len(self) >= TURNS else self._turns[:-1]
-        alive = self._tensors.alive_in_ram()
+        alive = [each for each in (*self._holdings.at("ram"), *self._holdings.at("kept")) if each.size]
         kept = [[result for result in alive if result.number in turn.results] for turn in earlier]
-        if len(kept) < 2 or not all(kept):
-            return 0, False
-        size = sum(result.size for results in kept for result in results) // len(kept)
-        return size, sum(result.in_graph for result in kept[-1]) > 4
+        return kept if len(kept) > 1 and all(kept) else []
 
     def _kept_on_heap(self) -> int:
         """The least mean growth among the thirds of the later turns."""
@@ -85,7 +84,11 @@ class Turns:
 
     def close(self, turns: int | None, extent: int | None) -> None:
         repetition, on_heap = self.repetition, self._kept_on_heap()
-        in_tensors, repetition.keeps_graph = self._kept_tensors()
+        by_turn = self._kept_tensors()
+        kept = [result for results in by_turn for result in results]
+        in_tensors = sum(result.size for result in kept) // max(len(by_turn), 1)
+        repetition.keeps_graph = any(sum(result.in_graph for result in results) > 4 for results in by_turn[-1:])
+        self._holdings.leave_to_loop([result for result in kept if result.place == "ram"])
         repetition.per_turn = in_tensors + (on_heap if on_heap > _WORTH_KEEPING else 0)
         repetition.traced = in_tensors > on_heap
         repetition.turns, repetition.extent, repetition.stretch = turns, extent, self._meter.current.key

@@ -1,0 +1,32 @@
+"""Decides whether a job's RAM depends on more of its model's work than the sampled rehearsal shows."""
+
+from collections.abc import Callable
+
+from diagnose.devices.choice import any_gpu
+from diagnose.devices.target import Target
+from diagnose.devices.trace import Trace
+from diagnose.host.forecast import MODEL, Forecast
+from diagnose.host.record import Study
+from diagnose.sizes import MIB
+
+_SMALL_STEP = 128 * MIB  # Less is lost among the imports, and is not worth the seconds that a trace takes.
+
+
+def trace_for(study: Study, made: Trace | None, make: Callable[[Target], Trace | None]) -> Trace | None:
+    """A sampled run sees only the first batches, in one process. `made` is the check's own trace, if it has one."""
+    first, target = study.runs[0], study.target
+    uses = [each.model for each in first.stretches]
+    if any(each.beside_device is not None for each in uses):
+        if target and target.kind == "ipu":
+            return None
+        is_wanted = (target and (target.kind == "mps" or target.count)) or MODEL in Forecast(study).causes
+        return made or (make(target or any_gpu()) if is_wanted else None)
+    if made and made.target.kind == "cpu":
+        return made
+    step = max((each.results for each in uses if each.runs_on_cpu), default=0)
+    worst, forecast = step * first.batch_spread**2, Forecast(study)  # Attention grows with the square of a length.
+    others = set(forecast.causes) - {MODEL}
+    is_wanted = worst > _SMALL_STEP or (
+        step and forecast.peak("high", without=others) + forecast.mapped + worst > study.ram
+    )
+    return make(Target("cpu", "the CPU", study.ram)) if is_wanted else None

@@ -1,0 +1,58 @@
+"""Edits that make a model take less RAM. The search among batches and savings is the one that devices get."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from diagnose.fixes.editor import together
+from diagnose.probe import Candidate
+
+from ..device_memory.job_code import JobCode
+from ..device_memory.loads import Load, loads
+from ..device_memory.search import Search
+from .overloads import Overload
+
+_WITHOUT_BFLOAT16 = (7, 5)  # A search for such a device halves weights to float16.
+_HALVES = ("bfloat16", "float16")
+
+
+def searched(step: tuple[Load, JobCode] | None) -> list[Candidate]:
+    return [each for each in Search(*step).candidates() if each.edits] if step else []
+
+
+def lighter_steps(overload: Overload) -> Iterator[Candidate]:
+    """First those with which all weights stay in RAM, and then those that leave them in the checkpoint."""
+    if overload.share.phase != "on the CPU" and not overload.is_on_mac:
+        return
+    resident, checkpoint = searched(overload.step), overload.checkpoint
+    yield from resident
+    if resident or checkpoint is None or overload.is_on_mac:
+        return
+    stored = checkpoint.stored_dtype
+    halves = checkpoint.dtype == "float32" and stored in _HALVES
+    if mapped := checkpoint.size // 2 if halves else checkpoint.size * (stored == checkpoint.dtype):
+        target = {"capability": _WITHOUT_BFLOAT16} if stored == "float16" else {}
+        yield from searched(overload.within(overload.room + mapped, **target))
+
+
+def lighter_loading(overload: Overload) -> Iterator[Candidate]:
+    """For a model on its way to a GPU."""
+    trace, checkpoint = overload.forecast.study.trace, overload.checkpoint
+    if trace is None or not overload.is_on_cuda or checkpoint is None or overload.share.phase != "loading":
+        return
+    case = replace(overload.case, trace=trace)
+    load = max(loads(case), key=lambda each: each.peak.allocated, default=None)
+    if load is None:
+        return
+    code = JobCode(case, load.section)
+    is_sharded = trace.ranks is not None and trace.ranks.sharding.method != "ddp"
+    direct = [] if is_sharded else code.editor.set_keyword(code.loading, "device_map", "cuda")
+    if load.cause == "model":  # The GPU has no room for it as it is.
+        for each in searched((load, code)):
+            summary = f"{each.summary[:-1]}; load it straight onto the GPU."
+            yield Candidate(summary, together(list(each.edits), direct)) if direct else each
+            yield from [each] * bool(direct and case.program.job.recipe)  # A config has no key for a device map.
+        return
+    yield Candidate("Load the weights straight onto the GPU.", direct, safe=True)
+    if checkpoint.stored_dtype in _HALVES and checkpoint.stored_dtype != checkpoint.dtype:
+        summary = f"Load the weights in {checkpoint.stored_dtype}, as they are stored."
+        yield Candidate(summary, code.set_dtype(checkpoint.stored_dtype))
