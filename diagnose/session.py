@@ -84,7 +84,7 @@ class Plan:
         self, name: str | None, arguments: Sequence[str], overlays: Overlays | None = None
     ) -> tuple[Job, Options]:
         prepared = self._preparation.prepare(name, arguments, overlays)
-        return prepared.job, replace(self._options, target=prepared.target, ram=prepared.ram or self._options.ram)
+        return prepared.job, replace(self._options, target=prepared.target, ram=prepared.ram)
 
 
 @dataclass

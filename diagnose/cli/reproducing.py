@@ -102,8 +102,9 @@ def show_example(
             options, how = replace(options, target=choose_target("ipu", None, None)), "estimated for IPUs"
         elif probe.sampled:
             probe.sampled.write_example_data(folder)
-            options = replace(options, ram=imports_bytes(folder, rehearser) + probe.sampled.example_room)
-            flags, how = f" --ram {options.ram // MIB}MiB", f"run in full, with {format_size(options.ram)} of RAM"
+            ram = imports_bytes(folder, rehearser) + probe.sampled.example_room
+            options = replace(options, ram=ram)
+            flags, how = f" --ram {ram // MIB}MiB", f"run in full, with {format_size(ram)} of RAM"
 
         def is_healthy() -> bool:
             job = load_job(name, cwd=folder)

@@ -7,6 +7,7 @@ from diagnose.dialects.arguments import read_arguments
 from diagnose.dialects.dialect import Dialect, lora_options
 from diagnose.dialects.keys import as_flag
 from diagnose.dialects.plan import DataSource, Excess, Plan, eight_bits, four_bits
+from diagnose.host.record import HOST_DATA
 from diagnose.jobs import libraries
 from diagnose.jobs.config_file import REMOVED
 
@@ -61,7 +62,8 @@ class Axolotl(Dialect):
         {"model_type", "tokenizer_type", "special_tokens", "tokens", "pretrain_multipack_attn", "streaming", "type"}
         | {"gradient_checkpointing_kwargs", "peft_use_rslora", "lora_fan_in_fan_out", "ds_type"}
     )
-    LEFT_OUT: ClassVar = {"host_memory": "Axolotl's own data pipeline is not run"}
+    LEFT_OUT: ClassVar = {HOST_DATA: "Axolotl's own data pipeline is not run"}
+    LOADS_ONTO_GPU = True
 
     def plan(self) -> Plan:
         keys = self.keys

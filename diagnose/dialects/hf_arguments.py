@@ -6,6 +6,7 @@ from diagnose.dialects.arguments import asks_for_evaluation, read_arguments, wit
 from diagnose.dialects.dialect import DTYPES, Dialect, lora_options
 from diagnose.dialects.keys import Keys
 from diagnose.dialects.plan import DataSource, Plan, eight_bits, four_bits
+from diagnose.host.record import HOST_DATA
 from diagnose.jobs.argument_files import training_section
 
 _NO_SCRIPT = "that depends on the script that reads the file. Check both: diagnose check SCRIPT -- FILE"
@@ -31,7 +32,7 @@ class HfArguments(Dialect):
         "max_length": _LENGTHS,
         "max_target_length": ("max_target_length", "max_output_length"),
     }
-    LEFT_OUT: ClassVar = dict.fromkeys(("labels", "host_memory"), _NO_SCRIPT)
+    LEFT_OUT: ClassVar = dict.fromkeys(("labels", HOST_DATA), _NO_SCRIPT)
 
     @property
     def section(self) -> str:

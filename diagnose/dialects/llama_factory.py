@@ -10,18 +10,20 @@ from diagnose.dialects.dialect import Dialect, lora_options
 from diagnose.dialects.keys import as_number
 from diagnose.dialects.plan import DataSource, Plan, eight_bits, four_bits
 from diagnose.errors import UsageError
+from diagnose.host.record import HOST_DATA
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.libraries import FLASH_PACKAGES
 
 _ATTENTION = {"auto": None, "disabled": "eager", "sdpa": "sdpa", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 _COLUMNS = {"prompt": "text", "query": "input", "response": "target", "messages": "messages"}
 _CHECKPOINTING = ("gradient_checkpointing", "activation_checkpointing")
-_NOT_RUN = {"host_memory": "LLaMA-Factory's own data pipeline is not run"}
+_NOT_RUN = {HOST_DATA: "LLaMA-Factory's own data pipeline is not run"}
 _PLAIN_PROMPTS = "prompts are as long in LLaMA-Factory's template as in a plain one"
 
 
 class _Factory(Dialect):
     LEFT_OUT: ClassVar = _NOT_RUN
+    LOADS_ONTO_GPU = True
 
     def _registry(self, name: str) -> tuple[Mapping[str, Any], str | None]:
         """A file that describes data sets, or why it cannot be read."""

@@ -10,12 +10,13 @@ from diagnose.dialects.dialect import Dialect, may_cost_memory, may_save_memory
 from diagnose.dialects.keys import Keys
 from diagnose.dialects.script import Script, changed_settings
 from diagnose.evidence import Evidence, Site
+from diagnose.host.record import HOST_DATA
 from diagnose.jobs.config_file import REMOVED
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Edit, Generated, splice
 from diagnose.probe import Coverage, Problem
 
-_NEED_DATA = ("labels", "host_memory")
+_NEED_DATA = ("labels", HOST_DATA)
 _CODE = re.compile(r"`(\w+)(?:=([^`]*))?`")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from diagnose.devices.choice import any_gpu
 from diagnose.devices.target import Target
@@ -9,12 +10,13 @@ from diagnose.devices.trace import Trace
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.figures import add_figures
 from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
+from diagnose.engine.model_trace import trace_for
 from diagnose.engine.repair import Repair
-from diagnose.engine.sampling import Sampler
+from diagnose.engine.sampling import Sampler, first_sampling
 from diagnose.engine.selection import Selection, is_silenced
 from diagnose.evidence import Evidence, Site
 from diagnose.fixes.apply import NotWritten, write_job
-from diagnose.host.reading import ram_limit
+from diagnose.host.machine import machine_for
 from diagnose.host.record import SampledRun, Sampling
 from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
@@ -36,7 +38,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     substitutes: Mapping[str, str] = field(default_factory=dict)
     target: Target | None = None
-    ram: int = field(default_factory=ram_limit)
+    ram: int | None = None  # Only if the user gave it.
 
 
 def _findings(job: Job, repair: Repair) -> list[Finding]:
@@ -118,31 +120,27 @@ class Checker:
             wanted += [Fidelity.OUTLINE] * any(probe.placing for probe in measuring)
         elif target and any(probe.tracing or (probe.placing and target.count) for probe in measuring):
             wanted.append(Fidelity.TRACE)
-        recipe = program.job.recipe
-        sampling = [
-            each for each in measuring if each.sampled and not (recipe and recipe.left_out(each.name, Evidence()))
-        ]
-        if sampling and not program.job.only_places:
-            # What a model keeps on a device is the trace's business, so its depth makes no difference to RAM.
-            shallow = target is not None and target.kind != "cpu" and fidelity is Fidelity.TWIN
-            wanted.append(Sampling(self.options.ram, shallow=shallow))
+        machine = machine_for(target, self.options.ram)
+        if any(each.sampled for each in measuring) and not program.job.only_places:
+            wanted += filter(None, [first_sampling(program.job, target, machine, fidelity is Fidelity.TWIN)])
         replies = self._run(program.job, wanted, timeout)
         evidence, first = replies[0].evidence, replies[-1].sampled
-        study = Sampler(program, self._measure, self.progress).study(first, evidence) if first else None
         trace = next((reply.trace for reply in replies if reply.trace), None)
+        sampler = Sampler(program, self._measure, self.progress)
+        study = sampler.study(first, evidence, machine.source, target) if first else None
+        if study:
+            study.trace = trace_for(study, trace, partial(self._trace, program.job))
         outline = next((reply.outline for reply in replies if reply.outline), None)
         typed = trace or (self._trace_types(program.job, evidence) if measures and not outline else None)
-        return Case(program, evidence, trace, study, outline, self.options.ram, target, typed)
+        return Case(program, evidence, trace, study, outline, machine.ram, target, typed, machine.source)
 
     def _trace_types(self, job: Job, evidence: Evidence) -> Trace | None:
         """Whichever probes are selected, since a fix for any of them must pass this."""
-        assert self.rehearser
         target = self.options.target or any_gpu()
         if target.kind == "ipu" or not any(each.wants_types and each.wants_types(evidence) for each in self.probes):
             return None
         self.progress("rehearsing in the real precision")
-        timeout, substitutes = self.options.timeout, self.options.substitutes
-        return self.rehearser.rehearse_together(job, [Fidelity.TRACE], timeout, substitutes, target)[0].trace
+        return self._trace(job, target)
 
     def _run(self, job: Job, wanted: Sequence[Fidelity | Sampling], timeout: float) -> list[Reply]:
         assert self.rehearser
@@ -150,6 +148,12 @@ class Checker:
 
     def _measure(self, job: Job, samplings: Sequence[Sampling]) -> list[SampledRun]:
         return [reply.sampled for reply in self._run(job, samplings, self.options.timeout) if reply.sampled]
+
+    def _trace(self, job: Job, target: Target) -> Trace | None:
+        assert self.rehearser
+        options = self.options
+        (reply,) = self.rehearser.rehearse_together(job, [Fidelity.TRACE], options.timeout, options.substitutes, target)
+        return reply.trace
 
     def _is_selected(self, probe: Probe) -> bool:
         return any(self.options.selection.includes(rule.code) for rule in probe.rules)

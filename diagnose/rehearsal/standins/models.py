@@ -82,8 +82,6 @@ def _choose_shape(stage: Stage, config: Any) -> None:
     evidence = stage.evidence
     if stage.shrinks and twin.shrink(config):
         evidence.model_shape = "twin"
-    if stage.request.sampling and stage.request.sampling.shallow:
-        twin.make_shallow(config)
     too_big = stage.request.fidelity is Fidelity.FULL and twin.estimated_parameters(config) > MAX_RANDOM_PARAMETERS
     if too_big and evidence.model_shape != "weightless":
         go_weightless(stage, Weightless())

@@ -69,12 +69,6 @@ def restore(config: Any) -> None:
         vars(part).update(vars(part).pop(_AS_GIVEN, {}))
 
 
-def make_shallow(config: Any) -> None:
-    """Fewer layers of the same width."""
-    for part in _parts(config):
-        _cut_depth(vars(part), _size(part, _DEPTHS))
-
-
 def _cut_depth(fields: dict[str, Any], depth: int) -> None:
     kinds = list(dict.fromkeys(fields.get("layer_types") or []))
     layers = max(_LAYERS, len(kinds))
