@@ -55,6 +55,11 @@ def versions(
     return [(when, value) for when, value in known.items() if when is main or (is_meant and value != known[main])]
 
 
+def once_applied(result: Result, probes: tuple[str, ...]) -> tuple[str, ...]:
+    """For a picture that explains a finding, and so needs a second version only once the file has changed."""
+    return () if on_disk(result) is When.BEFORE else probes
+
+
 def memory_at(result: Result, when: When) -> Memory:
     job = None if when.is_as_given else result.written if when is When.SOME_APPLIED else result.fixed
     return (job or result).memory

@@ -80,7 +80,9 @@ def settings(tree: ast.AST) -> set[str]:
 
 def data_as_written(source: Source) -> Iterator[str]:
     """Line by line, with the quotes."""
+    lines = [line.encode(errors="replace") for line in source.lines]  # Columns count bytes.
     for node in inline_data(source.tree):
-        start = source.offset(node.lineno, node.col_offset)
-        end = source.offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
-        yield from (line.strip() for line in source.text[start:end].splitlines() if re.search(r"\w", line))
+        parts = lines[node.lineno - 1 : node.end_lineno]
+        start, end = node.col_offset, node.end_col_offset
+        parts = [parts[0][start:], *parts[1:-1], parts[-1][:end]] if parts[1:] else [parts[0][start:end]]
+        yield from (text for part in parts if re.search(r"\w", text := part.decode(errors="ignore").strip()))

@@ -11,6 +11,7 @@ from diagnose.probe import Case
 from diagnose.secrets import shared_start
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Invalid): (.+)", re.DOTALL)
+_NO_QUOTATIONS = ("output", "example", "objections")  # The first two are seen to apart, and the last are of settings.
 _ANCHOR = 32  # So many characters in a row are no coincidence.
 _OPENS_A_QUOTATION = ("'", '"', "`", "(", ": ", ", ")
 
@@ -22,7 +23,7 @@ def _parts(value: Any) -> Iterator[Stop | str]:
         for each in value:
             yield from _parts(each)
     elif is_dataclass(value) and not isinstance(value, Quotation):
-        yield from _parts([each for name, each in vars(value).items() if name not in ("output", "example")])
+        yield from _parts([each for name, each in vars(value).items() if name not in _NO_QUOTATIONS])
 
 
 def _undescribed(part: Stop | str) -> str | None:
@@ -34,14 +35,16 @@ def _undescribed(part: Stop | str) -> str | None:
 
 
 def evidence_of(case: Case) -> list[Evidence]:
-    runs = case.host.runs if case.host else []
-    return [case.evidence, *(each.evidence for each in (case.trace, *runs) if each)]
+    """Of its own rehearsal, and of every trace and sample that it holds."""
+    holders = (case, *vars(case).values(), *(case.host.runs if case.host else ()))
+    return [each.evidence for each in holders if hasattr(each, "evidence")]
 
 
 def quotations_of(case: Case) -> Iterator[Quotation]:
     everything = evidence_of(case)
     described = [each for evidence in everything for each in evidence.quotations]
-    yield from described
+    of_settings = {each.message for evidence in everything for each in evidence.objections}
+    yield from (each for each in described if f"{each.error_type}: {each.text}" not in of_settings)
     stops = [case.outline.stop, *case.outline.unsized] if case.outline else []
     for text in filter(None, map(_undescribed, _parts([*everything, *stops]))):
         if not any(each.text and (each.text in text or each.text.startswith(text[:_ANCHOR])) for each in described):
@@ -50,11 +53,11 @@ def quotations_of(case: Case) -> Iterator[Quotation]:
     yield from (Quotation(line, library_files=[argparse.__file__] * (": error: " in line)) for line in sorted(lines))
 
 
-def forms_of(quotation: Quotation) -> Iterator[Quotation]:
-    """A rule may quote all of it, its `repr` or its first sentence."""
-    text = quotation.text
-    forms = {text, text.rstrip("."), repr(text)[1:-1], text.split(". ")[0].rstrip(".")}
-    return (replace(quotation, text=each) for each in sorted(forms) if each)
+def forms_of(quotation: Quotation) -> dict[str, Quotation]:
+    """A rule may quote all of it, its `repr` or its first sentence. Each comes with what it is the start of."""
+    text, escaped = quotation.text, repr(quotation.text)[1:-1]
+    starts = dict.fromkeys((text, text.rstrip("."), text.split(". ")[0].rstrip(".")), quotation)
+    return {form: whole for form, whole in ({escaped: replace(quotation, text=escaped)} | starts).items() if form}
 
 
 def places_of(quoted: str, text: str) -> Iterator[tuple[int, int, int]]:

@@ -41,8 +41,8 @@ class DataSorter:
     def see(self, case: Case) -> None:
         """Call with every rehearsal that a text of the Result may come from."""
         for quotation in quotations_of(case):
-            for form in forms_of(quotation):
-                self._quotations.setdefault(form.text, form)
+            for form, whole in forms_of(quotation).items():
+                self._quotations.setdefault(form, whole)
         for run in (run for evidence in evidence_of(case) for run in evidence.runs):
             keys = (key for evaluation in run.evaluations for key in evaluation.keys or ())
             self._names.update(

@@ -24,7 +24,9 @@ _OF_CODE = re.compile(
 )
 # The names of options, source files and classes.
 _NAMED = re.compile(r"(?<!\w)--[a-z][\w-]*|[^\s'\"(]+\.py\b|'[\w.]+' object|(?:module|class|type object) '[\w.]+'")
-_MEASURES = re.compile(r"(?i)size|shape|dim|length|steps|line|column|position|\brows?\b|status|errno|version|expected")
+_MEASURES = re.compile(
+    r"(?i)size|shape|dim|length|steps|line|column|position|\brows?\b|status|base|errno|version|expected"
+)
 _A_VALUE = re.compile(r"(?i)(?:value|label|target|index|indice|id|token|class|key)s?\W*(?:is\W*|of\W*)?$")
 _UNIT = re.compile(r" ?(?:[KMGT]i?B|bytes|s)\b")
 # Python's own messages of these kinds quote nothing but names of the code.
@@ -34,8 +36,9 @@ _REACH = {"job": 12, "library": 60, "native code": 60}  # How far before a numbe
 
 
 def _phrases(texts: Iterable[object]) -> set[str]:
-    pieces = (" ".join(piece.split()) for text in texts for piece in _PLACEHOLDER.split(str(text)))
-    return {piece for piece in pieces if re.search(r"[^\W\d]", piece)}
+    """A space is kept at the end of one that stood among other words, and so is no mere name."""
+    pieces = (piece for text in texts for piece in _PLACEHOLDER.split(str(text)) if re.search(r"[^\W\d]", piece))
+    return {" ".join(piece.split()) + " " * bool(re.search(r"\s", piece)) for piece in pieces}
 
 
 @lru_cache(maxsize=64)
@@ -64,7 +67,8 @@ def _native_wording(quotation: Quotation) -> Iterator[Span]:
     position, limit = 0, end.start() if end and kind not in _ABOUT_CODE else len(text)
     quoted = [each.span() for each in _QUOTED.finditer(text)]
     if kind in _ABOUT_CODE:
-        values = [(start, stop) for start, stop in quoted if not re.fullmatch(r".[\w.]+.", text[start:stop])]
+        is_of_names = kind != "TypeError" or "argument" in text or "operand" in text
+        values = [span for span in quoted if not (is_of_names and re.fullmatch(r".[\w.]+.", text[slice(*span)]))]
     else:
         values = sorted([*quoted, *(each.span() for each in _NUMBER.finditer(text))])
     for start, stop in [*values, (limit, limit)]:
@@ -110,18 +114,19 @@ class Wording:
         libraries = [_of_library(file) for file in quotation.library_files]
         phrases = self._own_phrases.union(*(each for each, _ in libraries))
         names = self.names.union(quotation.class_names, *(each for _, each in libraries))
-        spans = [span for phrase in phrases for span in _occurrences(phrase, text)]
+        spans = [span for phrase in phrases if phrase.endswith(" ") for span in _occurrences(phrase[:-1], text)]
         spans += [each.span() for each in _NAMED.finditer(text)]
         spans += _native_wording(quotation) if quotation.raised_by == "native code" else ()
-        # What is accounted for is blanked, and the stretches that are left are judged.
+        # The wording is blanked. A stretch that is left stays only if all of it is names and measures.
         rest = list(text)
         for start, end in spans:
             rest[start:end] = "\0" * len(rest[start:end])
-        measures = [each.span() for each in _NUMBER.finditer(text) if _is_a_measure(quotation, each)]
+        known = [each.span() for each in _NUMBER.finditer(text) if _is_a_measure(quotation, each)]
+        known += [span for phrase in phrases if not phrase.endswith(" ") for span in _occurrences(phrase, text)]
 
         def is_known(word: re.Match[str]) -> bool:
-            is_measure = any(start <= word.start() < end for start, end in measures)
-            return is_measure or word[0] in names or _OF_CODE.fullmatch(word[0]) is not None
+            is_within = any(start <= word.start() and word.end() <= end for start, end in known)
+            return is_within or word[0] in names or _OF_CODE.fullmatch(word[0]) is not None
 
         values = [
             gap.span()

@@ -4,6 +4,7 @@ import dis
 import sys
 import traceback
 from collections.abc import Callable
+from enum import Enum, EnumType
 
 from diagnose.evidence import Quotation
 from diagnose.rehearsal.stage import Stage
@@ -20,6 +21,14 @@ def _is_native(error: BaseException) -> bool:
         return False
     code = last.tb_frame.f_code
     return code.co_filename.endswith((".pyx", ".pxi")) or code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+
+
+def _names_of(value: object) -> list[str]:
+    """A library's enumeration lists the choices of a setting."""
+    if type(value) is EnumType and value.__module__.startswith(("transformers.", "peft.", "trl.", "accelerate.")):
+        members: list[Enum] = list(value)
+        return [value.__name__, *(str(each.value) for each in members)]
+    return [type(value).__name__]
 
 
 def quotations_of(
@@ -39,6 +48,6 @@ def _quotation(stage: Stage, error: BaseException, text: str) -> Quotation:
         text.replace(stage.shadow.root, ""),
         type(error).__name__,
         sorted({file for file in files if file.endswith(".py") and not stage.user_file(file)}),
-        sorted({type(value).__name__ for frame in frames for value in list(frame.f_locals.values())}),
+        sorted({name for frame in frames for value in list(frame.f_locals.values()) for name in _names_of(value)}),
         "native code" if _is_native(error) else "job" if is_the_jobs else "library",
     )

@@ -28,7 +28,7 @@ _OF_A_MODEL = re.compile(
 _NO_VALUE = re.compile(
     r"(?i)true|false|none|null|yes|no|on|off|auto|\d{1,3}|\*+|\.+|\$\{.*\}|\$[A-Z_]+|(?:\w+ )?\{[^\"]*\}"
 )
-_NO_CREDENTIAL = re.compile(r"<.*>|\[.*\]|[~.]*/[\w./-]*|[\d.]{1,7}|.*\s.*", re.DOTALL)
+_NO_CREDENTIAL = re.compile(r"<.*>|\[.*\]|[~.]*/[\w./-]*|[\d.]{1,7}", re.DOTALL)
 _MIXED_RUN = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{10,}|[a-z\d]{24,}", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z]+")
 _SHORTEST_TOKEN, _LONGEST_WORD = 6, 11
@@ -39,7 +39,7 @@ def is_plain_word(text: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    return _MIXED_RUN.search(value) is not None and not _NO_CREDENTIAL.fullmatch(value)
+    return _MIXED_RUN.search(value) is not None and " " not in value and not _NO_CREDENTIAL.fullmatch(value)
 
 
 @lru_cache(maxsize=4096)
@@ -67,6 +67,6 @@ def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
         return False
     if word.endswith("token") and (is_variable or name.startswith("-")):
         return True
-    if is_plain_word(value) and len(value) <= _LONGEST_WORD:
+    if " " in value or (is_plain_word(value) and len(value) <= _LONGEST_WORD):
         return False
     return is_variable or not word.endswith(("key", "sig", "signature", "pat"))

@@ -9,7 +9,7 @@ from diagnose.sizes import format_size
 
 from ..host_memory import is_worth_showing, remarks
 from ..needs import in_ram
-from ..versions import HOST_PROBES, When, foremost, memory_at, versions
+from ..versions import HOST_PROBES, When, foremost, memory_at, once_applied, versions
 from . import axes
 from .axes import Axis, percent
 from .device import draw_limit, memory_axis
@@ -113,7 +113,8 @@ def _flame(stacks: Sequence[HostStack], peak: int) -> Flame:
 
 
 def _by_line(result: Result) -> Iterator[Figure]:
-    for heading, stacks in versions(result, "host_stacks", (), lambda _, drawn: drawn.host_stacks):
+    fixers = once_applied(result, HOST_PROBES)
+    for heading, stacks in versions(result, "host_stacks", fixers, lambda _, drawn: drawn.host_stacks):
         host = memory_at(result, heading).host
         if host and is_worth_showing(host) and any(stack.frames for stack in stacks):
             yield Figure(

@@ -7,7 +7,7 @@ from diagnose.pictures import ModuleShare
 from diagnose.result import Result
 from diagnose.sizes import format_size
 
-from ..versions import DEVICE_PROBES, When, on_disk, versions
+from ..versions import DEVICE_PROBES, once_applied, versions
 from .axes import percent
 from .shapes import Bar, Figure, Panel, Tree, category_blocks, category_key, stacked
 
@@ -61,7 +61,7 @@ def _largest(shares: Sequence[ModuleShare], whole: int) -> Iterator[tuple[str, s
 
 
 def figures(result: Result) -> Iterator[Figure]:
-    fixers = () if on_disk(result) is When.BEFORE else DEVICE_PROBES  # What explains a finding is the job before.
+    fixers = once_applied(result, DEVICE_PROBES)
     for heading, shares in versions(result, "modules", fixers, lambda _, drawn: drawn.modules):
         paths = [(share.module.split(".", _DEEPEST) if share.module else [], share) for share in shares]
         whole = sum(share.bytes for share in shares)

@@ -16,7 +16,7 @@ from diagnose.plugin import html, jobs  # noqa: F401 - pytester would forget the
 from diagnose.privacy import Disclosure, shareable
 from diagnose.registry import render
 from diagnose.reports import junit, sarif
-from support.jobs import CLASSIFIER, LANGUAGE_MODEL, changed
+from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, changed
 
 MARKER = "Zanzibar"
 ROW = f"patient {MARKER} said 'no' to the doctor"
@@ -119,6 +119,9 @@ def test_nor_does_pytest(leaky, pytester, tmp_path, monkeypatch):
         ("import pyarrow; pyarrow.array([1, text])", "Could not convert [hidden]"),
         ("import io, pyarrow.csv as c; c.read_csv(io.BytesIO(f'a\\n1,{text}'.encode()))", "CSV parse error"),
         ("import torch; torch.ones(2, 3) @ torch.ones(4, 5)", "shapes cannot be multiplied (2x3 and 4x5)"),
+        ("import numpy; numpy.dtype(rows[0]['grade'])", "data type [hidden] not understood"),
+        ("import datasets; datasets.Dataset.from_list(rows).select_columns(['txt'])", "['txt'] not in the dataset"),
+        ("import transformers; transformers.IntervalStrategy('step')", "one of ['no', 'steps', 'epoch']"),
         ("text.shape", "'str' object has no attribute 'shape'"),
         (f"more = ['a row about {MARKER}', 'w1 w2']; more[2]", "IndexError: list index out of range"),
     ],
@@ -130,6 +133,19 @@ def test_a_message_keeps_its_wording_and_loses_the_data(line, kept, check, make_
     assert_clean(everything(result))
     public = shareable(result)
     assert kept in " ".join([*(each.message for each in public.findings), *(p.reason or "" for p in public.probes)])
+
+
+def test_an_exception_that_the_job_caught_is_named_without_its_data(check, make_job):
+    script = changed(
+        OWN_LOOP,
+        "print(net(torch.ones(2, 4)))",
+        "try: net(torch.ones(2, 4)) + float(text)\n            except ValueError: pass",
+    )
+
+    result = check(make_job(READS + script), selection=BEHAVIOUR)
+
+    assert "could not convert string to float: [hidden], and caught that" in " ".join(everything(result).split())
+    assert_clean(everything(result))
 
 
 def test_the_values_of_labels_are_data_too(check, make_job):

@@ -54,6 +54,13 @@ def test_once_a_fix_is_written_nothing_is_red_below_the_green_headline(mode):
     assert re.search(r"With the fixes, as the file is now: .* Before the fixes: [\d.]+ .iB too much", text_of(result))
 
 
+@pytest.mark.parametrize(("mode", "name"), [("device", "modules"), ("host", "flame")])
+def test_the_picture_that_explains_a_finding_stays_once_it_is_fixed(mode, name):
+    figures = figures_of(applied(failures()[mode]))
+
+    assert [each.panels[0].heading for each in figures if each.name == name] == [When.BEFORE, When.APPLIED]
+
+
 def test_where_only_some_fixes_are_written_the_headline_is_of_that_file():
     result = failures()["device"]
     first = replace(result.findings[0], fix=replace(result.findings[0].fix, applied=True))

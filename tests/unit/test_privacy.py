@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from diagnose import saved
 from diagnose.cli.app import run
-from diagnose.evidence import Evidence, Quotation
+from diagnose.evidence import Evidence, Objection, Quotation
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import unified_diff
 from diagnose.privacy import shareable
@@ -40,6 +40,19 @@ def test_any_rule_may_quote_any_long_part_of_an_exception(quote, public, make_jo
     evidence = Evidence(quotations=[Quotation(f"bad row {ROW}")])
 
     assert said_by_a_rule(quote(f"bad row {ROW}"), evidence, make_job("raise ValueError(f'bad row {row}')")) == public
+
+
+def test_a_word_of_a_row_is_not_spared_for_being_a_name_in_the_code(make_job):
+    evidence = Evidence(quotations=[Quotation(text := "bad row Ann has cancer stage two")])
+    job = make_job("stage = row['cancer']\nraise ValueError(f'bad row {row}')")
+
+    assert said_by_a_rule(f"it said: {text}", evidence, job) == "it said: bad row [hidden]"
+
+
+def test_the_targets_refusal_of_a_setting_stays_whole(make_job):
+    refusal = Objection("argument", "tf32", "ValueError: --tf32 requires Ampere or a newer GPU arch", None)
+
+    assert said_by_a_rule(refusal.message, Evidence(objections=[refusal]), make_job("pass")) == refusal.message
 
 
 def test_an_exception_in_any_field_of_the_evidence_is_traced(make_job):
