@@ -141,8 +141,8 @@ class Kit:
         evidence = self._stage.evidence
         evidence.made_up_data = self._lacking
         evidence.lengths_estimated = evidence.lengths_unknown = True
-        if self._stage.samples:
-            raise Unavailable(self._lacking)
+        if length and self._stage.samples:  # Made-up rows still size the model's part of the RAM.
+            return length
         if length is None and self._tracer:
             raise Unavailable(f"no length is declared, so give one with --seq-len. And {self._lacking}")
         if length and self._tracer:
