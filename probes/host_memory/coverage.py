@@ -62,7 +62,7 @@ def _doubt_of_model(case: Case, forecast: Forecast) -> str | None:
     if any(each.batch_starts for each in trace.sections) and all(each.complete for each in trace.sections):
         return None
     most = max(each.results for each in uses) * first.batch_spread**2
-    if trace.target.kind == "cpu" and forecast.peak("high") + 2 * most < study.ram:
+    if trace.target.kind == "cpu" and not first.evidence.made_up_data and forecast.peak("high") + 2 * most < study.ram:
         return None  # The first batches show enough.
     return f"the model's worst batch could not be traced: {why_unfinished(case, trace.evidence) or 'it did not run'}"
 

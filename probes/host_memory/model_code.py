@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib import metadata
 
-from diagnose.fixes.editor import together
+from diagnose.fixes.editor import Editor, together
 from diagnose.probe import Candidate
 
 from ..device_memory.job_code import JobCode
@@ -34,10 +35,21 @@ def lighter_steps(overload: Overload) -> Iterator[Candidate]:
         yield from searched(overload.within(overload.room + mapped, **target))
 
 
+def _built_on_gpu(overload: Overload) -> Iterator[Candidate]:
+    program = overload.case.program
+    for call in program.calls_at(overload.forecast.runs[0].model_site)[:1]:
+        editor, statement = Editor(program), program.statement(call)
+        device, imports = editor.imported("torch", "device", call)
+        enclosed = editor.enclose(statement, f"with {device}({editor.quote('cuda', call)}):")
+        yield Candidate(
+            "Build the model on the GPU, which draws other random weights.", enclosed and imports + enclosed
+        )
+
+
 def lighter_loading(overload: Overload) -> Iterator[Candidate]:
     """For a model on its way to a GPU."""
     trace, checkpoint = overload.forecast.study.trace, overload.checkpoint
-    if trace is None or not overload.is_on_cuda or checkpoint is None or overload.share.phase != "loading":
+    if trace is None or not overload.is_on_cuda or overload.share.phase != "loading":
         return
     case = replace(overload.case, trace=trace)
     load = max(loads(case), key=lambda each: each.peak.allocated, default=None)
@@ -45,7 +57,12 @@ def lighter_loading(overload: Overload) -> Iterator[Candidate]:
         return
     code = JobCode(case, load.section)
     is_sharded = trace.ranks is not None and trace.ranks.sharding.method != "ddp"
-    direct = [] if is_sharded else code.editor.set_keyword(code.loading, "device_map", "cuda")
+    if checkpoint is None:
+        yield from [] if trace.ranks or load.cause == "model" else _built_on_gpu(overload)
+        return
+    # Before version 5, "cuda" is the same GPU for every rank.
+    is_own_gpu = overload.forecast.processes == 1 or not metadata.version("transformers").startswith("4.")
+    direct = code.editor.set_keyword(code.loading, "device_map", "cuda") if is_own_gpu and not is_sharded else []
     if load.cause == "model":  # The GPU has no room for it as it is.
         for each in searched((load, code)):
             summary = f"{each.summary[:-1]}; load it straight onto the GPU."

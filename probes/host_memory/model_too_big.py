@@ -17,7 +17,8 @@ AutoModelForCausalLM.from_pretrained(name, dtype="float32", device_map="cuda")  
 ```
 
 ## Fix safety
-A device map is safe. Half precision, a smaller optimizer, LoRA and 4-bit weights change what is learnt, and are unsafe.
+A device map is safe. Building a model on the GPU draws other random weights, and half precision, a smaller optimizer,
+LoRA and 4-bit weights change what is learnt, so those are unsafe.
 """
 
 from collections.abc import Iterator

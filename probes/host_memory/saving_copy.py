@@ -42,7 +42,8 @@ def check(case: Case) -> Iterator[Problem]:
         yield Problem(
             f"Saving the model copies {format_size(copy)} to RAM at once. The job needs {overload.against_limit()}.",
             site,
-            advice="Save it with `save_pretrained(..., max_shard_size=...)`, in place of a Trainer's own checkpoints.",
+            advice="Train adapters, which are saved alone. Or save with `save_pretrained(..., max_shard_size=...)`, in "
+            "place of a Trainer's own checkpoints.",
             severity=overload.severity,
             candidates=[Candidate(f"Save it in files of {shard}.", edits, safe=True)],
             effect=overload.effect(),

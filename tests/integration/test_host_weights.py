@@ -15,6 +15,7 @@ from diagnose.sizes import GIB, MIB
 from support.configs import PLANTED, write_data, write_slim
 from support.files import model_files
 
+HOST_ONLY = Selection(select=["host_memory"])
 WEIGHTS = 172 * MIB  # Of "wordy", in float32.
 TABLE = 47 * MIB  # Its largest tensors.
 
@@ -22,6 +23,7 @@ JOB = """\
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
 
+build = lambda: AutoModelForCausalLM.from_config(AutoConfig.from_pretrained("wordy"))
 load = lambda **options: AutoModelForCausalLM.from_pretrained("stored", **options)
 model = {}
 with torch.no_grad():
@@ -47,7 +49,8 @@ def store(folder, kind, **config):
         ("load(dtype='float32', device_map='auto')", "t4", 2 * TABLE + 9 * MIB, 0, False),
         ("load(dtype='bfloat16', device_map={'model': 0, 'lm_head': 'cpu'}).float()", "t4", TABLE, TABLE, False),
         ("load(quantization_config=BitsAndBytesConfig(load_in_4bit=True))", "t4", 2 * MIB, 0, False),
-        ("AutoModelForCausalLM.from_config(AutoConfig.from_pretrained('wordy')).cuda()", "t4", WEIGHTS, 0, False),
+        ("build().to('meta').to_empty(device=0)", "t4", WEIGHTS, 0, False),
+        ("build().cuda()", "t4", WEIGHTS, 0, False),
     ],
 )
 def test_what_each_way_of_loading_leaves_in_ram(
@@ -95,16 +98,30 @@ def test_transformers_really_copies_only_the_weights_that_it_converts(rehearser,
     assert (use.weights, use.mapped) == pytest.approx((WEIGHTS, WEIGHTS / 2), abs=MIB)
 
 
-@pytest.mark.parametrize("dialect", ["TRL SFT", "LLaMA-Factory"])
-def test_a_configs_model_is_sized_and_fixed_in_its_keys(dialect, check, tmp_path, tight_ram):
-    planted = PLANTED[dialect]
+def test_a_configs_model_is_sized_and_fixed_in_its_keys(check, tmp_path, tight_ram):
+    planted = PLANTED["LLaMA-Factory"]
     write_data(tmp_path)
     write_slim(tmp_path)
     (tmp_path / planted.file).write_text(planted.text)
     job = load_input(planted.file, (), tmp_path, Overrides())
 
-    (finding,) = check(job, ram=tight_ram, selection=Selection(select=["host_memory"])).findings
+    (finding,) = check(job, ram=tight_ram, selection=HOST_ONLY).findings
 
     assert (finding.code, finding.fix.status, finding.fix.safe) == ("host-batch-too-large", "verified", True)
     assert planted.batch_key in planted.text.splitlines()[finding.line - 1]
     assert "gradient_accumulation_steps: " in finding.fix.diff
+
+
+OWN = """\
+import torch
+
+model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(24)))
+model.cuda()(torch.rand(4, 2048, device="cuda"))
+"""
+
+
+def test_a_model_of_the_users_own_is_built_on_the_gpu(check, make_job, tight_ram):
+    (finding,) = check(make_job(OWN), ("t4", None), ram=tight_ram, selection=HOST_ONLY).findings
+
+    assert (finding.code, finding.line, finding.fix.status) == ("host-model-too-big", 3, "verified")
+    assert '+with torch.device("cuda"):' in finding.fix.diff

@@ -69,6 +69,8 @@ class ModelTensors(Weightless):
         return tensor
 
     def _on_real_inputs(self, operation: Operation, args: Any, kwargs: Any, tensors: list[Any], key: Any) -> Any:
+        if operation.name == "empty_like" and args[0].is_meta and str(kwargs.get("device")) == "cpu":  # `to_empty`.
+            return self._allocate(self._result(operation, args, kwargs, key))
         if self.depth or (not tensors and _builds_a_module(sys._getframe())):
             return super()._on_real_inputs(operation, args, kwargs, tensors, key)
         return operation.function(*args, **kwargs)
