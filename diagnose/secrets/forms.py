@@ -1,11 +1,13 @@
 """Finds secrets in any text, by their own form or by the name beside them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from diagnose.secrets.names import is_secret, looks_random
 
 MASK = "***"
+
+_MOST_OF_A_NAME = 32
 
 # In each, the group is the secret.
 _FORMS = tuple(
@@ -60,17 +62,29 @@ def _is_written_out(name: str, link: str, value: str) -> bool:
     return is_shell or not _CODE.fullmatch(value) or (looks_random(value) and not _REFERENCE.fullmatch(value))
 
 
-def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+def _named_spans(text: str) -> Iterator[tuple[str, tuple[int, int]]]:
     for form in _FORMS:
-        yield from (found.span(1) for found in form.finditer(text))
-    for form in _NAMED:
-        yield from (found.span("value") for found in form.finditer(text) if is_secret(found["name"], found["value"]))
-    for form in _BARE:
-        for found in form.finditer(text):
-            name, value = found["name"], found["value"].rstrip(".,:;)]}\\")
-            if is_secret(name, value) and _is_written_out(name, found["link"], value):
-                yield found.start("value"), found.start("value") + len(value)
+        yield from ((form.pattern, found.span(1)) for found in form.finditer(text))
+    for found in (each for form in _NAMED for each in form.finditer(text)):
+        if is_secret(found["name"], found["value"]):
+            yield found["name"], found.span("value")
+    for found in (each for form in _BARE for each in form.finditer(text)):
+        name, value = found["name"], found["value"].rstrip(".,:;)]}\\")
+        if is_secret(name, value) and _is_written_out(name, found["link"], value):
+            yield name, (found.start("value"), found.start("value") + len(value))
+
+
+def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    return (span for _, span in _named_spans(text))
 
 
 def secrets_in(text: str) -> Iterator[str]:
-    return (text[start:end] for start, end in secret_spans(text) if text[start:end] != MASK)
+    return without_columns((name, text[start:end]) for name, (start, end) in _named_spans(text))
+
+
+def without_columns(named: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A name with many values is a column of data, such as `token`. To search for each would take minutes."""
+    values: dict[str, set[str]] = {}
+    for name, value in named:
+        values.setdefault(name, set()).add(value)
+    return (value for each in values.values() if len(each) <= _MOST_OF_A_NAME for value in each - {MASK})

@@ -11,7 +11,7 @@ from diagnose.errors import UsageError
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Source
-from diagnose.secrets.forms import secrets_in
+from diagnose.secrets.forms import secrets_in, without_columns
 from diagnose.secrets.names import is_secret
 
 _LARGEST_SETTINGS = 2**16  # A larger file is data.
@@ -33,9 +33,9 @@ def secrets_of(job: Job) -> Iterator[str]:
 
 def _in_source(source: Source) -> Iterator[str]:
     if isinstance(source, ConfigFile):
-        yield from _in_settings("", source.values)
+        yield from without_columns(_in_settings("", source.values))
     yield from secrets_in("".join(source.lines))
-    yield from _Code(source.tree).secrets()
+    yield from without_columns(_Code(source.tree).secrets())
 
 
 def _settings_files(job: Job) -> set[Path]:
@@ -49,7 +49,7 @@ def _settings_files(job: Job) -> set[Path]:
     return named | {path for folder in hydra for path in folder.rglob("*.yaml")}
 
 
-def _in_settings(name: str, value: Any) -> Iterator[str]:
+def _in_settings(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, each in value.items():
             yield from _in_settings(f"{name}.{key}" if key in ("key", "token") else str(key), each)
@@ -57,7 +57,7 @@ def _in_settings(name: str, value: Any) -> Iterator[str]:
         for each in value:
             yield from _in_settings(name, each)
     elif is_secret(name, str(value)):
-        yield str(value)
+        yield name, str(value)
 
 
 def _in_lines(path: Path) -> Iterator[str]:
@@ -83,8 +83,9 @@ class _Code:
             if isinstance(value, ast.Constant) and isinstance(value.value, str):
                 self._constants.setdefault(name, []).append(value.value)
 
-    def secrets(self) -> Iterator[str]:
-        return (text for name, value in self._bindings for text in self._texts(value) if is_secret(name, text))
+    def secrets(self) -> Iterator[tuple[str, str]]:
+        named = ((name, text) for name, value in self._bindings for text in self._texts(value))
+        return (each for each in named if is_secret(*each))
 
     def _bound_by(self, node: ast.AST) -> Iterator[tuple[str, ast.expr | None]]:
         match node:

@@ -157,3 +157,9 @@ def test_the_secrets_of_a_jobs_files_are_known_by_value(file, content, tmp_path)
     remember(secrets_of(load_job("train.py", cwd=tmp_path)))
 
     assert redact("letmein, mine and body") == "***, mine and body"
+
+
+def test_a_column_of_data_is_not_taken_for_as_many_secrets(make_job):
+    rows = [{"token": f"word-{number}"} for number in range(100)]
+
+    assert set(secrets_of(make_job(f"password = 'letmein'\nrows = {rows}"))) == {"letmein"}
