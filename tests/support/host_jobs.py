@@ -51,7 +51,7 @@ loader = DataLoader(lines, batch_size=512, shuffle=True, num_workers=0, collate_
 print(sum(loader))
 """
 
-_WIDE_MODEL = changed(_MODEL, '"decoder"', '"decoder", vocab_size=20_000')
+_WIDE_MODEL = changed(_MODEL, '"decoder"', '"decoder", vocab_size=20_000, ignore_mismatched_sizes=True')
 _ROWS = "rows = [encode(['w3'] * 16)] * 2000\n"
 
 SCORED = f"""{_WIDE_MODEL}\
