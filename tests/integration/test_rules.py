@@ -28,7 +28,7 @@ def ram_options(request):
         if code == "placement-rank-overflow":  # A model that is too big for each rank is too big for the device.
             return {"selection": Selection(ignore=["host_memory", "device-model-too-big"])}
         if code.startswith("host-"):  # Some of these jobs only load data, or only evaluate.
-            return {"ram": request.getfixturevalue("tight_ram"), "selection": Selection(ignore=["labels"])}
+            return {"ram": request.getfixturevalue("tight_ram"), "selection": Selection(ignore=["labels", "eval"])}
         return {}
 
     return options
