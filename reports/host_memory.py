@@ -33,13 +33,11 @@ def rows(memory: HostMemory) -> Iterator[tuple[str, str, str, str]]:
 def remarks(memory: HostMemory) -> Iterator[tuple[str, str]]:
     low, high = map(format_size, memory.peak_range_bytes)
     if low != high:
-        yield "range", f"{low} to {high}, of {format_size(memory.limit_bytes)}"
+        yield "range", f"{low} to {high}"
     if memory.sources:
         size = format_size(memory.data_bytes) if memory.data_bytes else "unknown size"
         sizes = ", ".join(format_size(sample.data_bytes) for sample in memory.samples)
         more = f" and {len(memory.sources) - 3} more" if len(memory.sources) > 3 else ""
         yield "measured on", f"{sizes} of {', '.join(memory.sources[:3])}{more} ({size})"
-    if memory.mapped_bytes:
-        yield "mapped", f"{format_size(memory.mapped_bytes)} of weights stay in their files, outside the peak"
     if memory.not_counted:
         yield "not counted", "; ".join(memory.not_counted)

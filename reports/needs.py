@@ -1,12 +1,12 @@
 """What a job needs of each kind of memory, against the room that there is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from diagnose.result import DeviceMemory, HostMemory, IpuMemory, Memory, Result
 from diagnose.sizes import format_size
 
-from .versions import DEVICE_PROBES, HOST_PROBES, When, on_disk, versions
+from .versions import DEVICE_PROBES, HOST_PROBES, When, foremost, on_disk, versions
 
 _WHOSE_RAM = {
     "this machine": "in the RAM of the checking machine",
@@ -77,15 +77,44 @@ def in_ram(host: HostMemory) -> Need:
     return Need(_WHOSE_RAM[host.limit_source], host.peak_bytes, host.limit_bytes, host.basis, error, makeup)
 
 
-_KINDS: tuple[tuple[str, str, tuple[str, ...], Callable[[Memory, object], Need | None]], ...] = (
-    ("device_memory", "device", DEVICE_PROBES, lambda memory, _: on_device(memory.device) if memory.device else None),
-    ("placement", "ipu", DEVICE_PROBES, lambda memory, _: on_ipus(memory.ipu) if memory.ipu else None),
-    ("host_memory", "host", HOST_PROBES, lambda memory, _: in_ram(memory.host) if memory.host else None),
-)
+def _is_one_pool(memory: Memory) -> bool:
+    """Then the figure for RAM holds the tensors too. That of the first release, which names no source, does not."""
+    return bool(memory.device and memory.device.kind != "cuda" and memory.host and memory.host.limit_source)
+
+
+def is_ram_judged(result: Result) -> bool:
+    """It is not where the job trains on another machine, whose RAM is not known."""
+    return not any(each.name == "host_memory" and each.status == "skipped" for each in result.probes)
+
+
+def _ram_needs(result: Result) -> list[tuple[When, Need]]:
+    def need_of(memory: Memory, _: object) -> Need | None:
+        if memory.host is None:
+            return None
+        need = in_ram(memory.host)
+        if _is_one_pool(memory):
+            return need._replace(
+                makeup=f"{need.makeup}, for the tensors and the rest of the job, without the allocator"
+            )
+        return need if is_ram_judged(result) else need._replace(place="in RAM", room=None)
+
+    return versions(result, "host", HOST_PROBES + DEVICE_PROBES * _is_one_pool(result.memory), need_of)
 
 
 def needs_by_probe(result: Result) -> dict[str, list[tuple[When, Need]]]:
-    return {probe: shown for probe, name, fixers, part in _KINDS if (shown := versions(result, name, fixers, part))}
+    needs = {
+        "device_memory": versions(
+            result, "device", DEVICE_PROBES, lambda memory, _: on_device(memory.device) if memory.device else None
+        ),
+        "placement": versions(
+            result, "ipu", DEVICE_PROBES, lambda memory, _: on_ipus(memory.ipu) if memory.ipu else None
+        ),
+        "host_memory": _ram_needs(result),
+    }
+    blames_ram = any(each.probe == "host_memory" for each in result.findings)
+    if _is_one_pool(result.memory) and not blames_ram and foremost(result, needs["device_memory"])[1].is_over:
+        del needs["host_memory"]  # It would give the same shortfall a second figure.
+    return {probe: shown for probe, shown in needs.items() if shown}
 
 
 def shortfalls(result: Result) -> Iterator[Need]:

@@ -52,9 +52,10 @@ def labelled_details(fixed: Coverage, on_disk: Coverage | None, *, has_failed: b
 
     if on_disk is None:
         return labelled("with the fixes", fixed.details)
-    if on_disk.status == "inconclusive":
-        unseen = ["checked only with the fixes"] if fixed.status == "passed" and not has_failed else []
-        return labelled("only with the fixes" if unseen else "with the fixes", fixed.details) or unseen
+    if on_disk.status == "inconclusive" or not on_disk.details:
+        is_new_pass = fixed.status == "passed" != on_disk.status and not has_failed
+        label = "only with the fixes" if is_new_pass or has_failed else "with the fixes"
+        return labelled(label, fixed.details) or ["checked only with the fixes"] * is_new_pass
     now = labelled("with the applied fixes" if is_written else "before the fixes", on_disk.details)
     is_news = fixed.details != on_disk.details and (has_failed or fixed.status != on_disk.status)
     return now + labelled("with all fixes" if is_written else "with the fixes", fixed.details) * is_news

@@ -8,7 +8,7 @@ from diagnose.result import HostMemory, Result
 from diagnose.sizes import format_size
 
 from ..host_memory import is_worth_showing, remarks
-from ..needs import in_ram
+from ..needs import in_ram, is_ram_judged
 from ..versions import HOST_PROBES, When, foremost, memory_at, once_applied, versions
 from . import axes
 from .axes import Axis, percent
@@ -18,6 +18,7 @@ from .shapes import Block, Dot, Figure, Flame, Key, Panel, Path, Plot, tip
 _FAR = 8  # Beyond this many times the largest sample, a linear axis would crowd the samples together.
 _CURVE_POINTS = 32  # A straight line bends on a logarithmic axis.
 _COLOURS = {"data": "orange", "workers": "violet", "kept results": "teal"}
+_IN_A_SAMPLE = (*_COLOURS, "shuffled order", "imports", "the rest")  # All other parts are the model's.
 
 
 def _curve(x: Axis, y: Axis, start: tuple[int, int], end: tuple[int, int]) -> Iterator[tuple[float, float]]:
@@ -29,6 +30,10 @@ def _curve(x: Axis, y: Axis, start: tuple[int, int], end: tuple[int, int]) -> It
 
 def _colour(when: When) -> str:
     return "orange" if when.is_as_given else "violet" if when is When.SOME_APPLIED else "teal"
+
+
+def _model_bytes(host: HostMemory) -> int:
+    return sum(part.bytes for part in host.parts if part.what not in _IN_A_SAMPLE)
 
 
 def _draw_growth(plot: Plot, y: Axis, heading: When, host: HostMemory) -> None:
@@ -44,11 +49,13 @@ def _draw_growth(plot: Plot, y: Axis, heading: When, host: HostMemory) -> None:
     for size, peak in points:
         dot("measured", size, [("RAM", format_size(peak))], peak)
     if host.basis == "extrapolated" and host.data_bytes and host.data_bytes >= points[-1][0]:
-        low, high, middle = (
-            list(_curve(x, y, points[-1], (host.data_bytes, each)))
-            for each in (*host.peak_range_bytes, host.peak_bytes)
-        )
+        model, (least, most) = _model_bytes(host), host.peak_range_bytes
+        # Where there is a model, the range is mostly its own.
+        ends = [max(host.peak_bytes - model, points[-1][1])] * 3 if model else [least, most, host.peak_bytes]
+        low, high, middle = (list(_curve(x, y, points[-1], (host.data_bytes, each))) for each in ends)
         plot.paths += [Path.through(f"band {colour}", low + high[::-1]), Path.through(f"line dashed {colour}", middle)]
+        if model:
+            plot.paths.append(Path.through("line blue", [middle[-1], (middle[-1][0], y.at(host.peak_bytes))]))
         rows = [("RAM", format_size(host.peak_bytes)), ("range", " to ".join(map(format_size, host.peak_range_bytes)))]
         dot("extrapolated", host.data_bytes, rows, host.peak_bytes, format_size(host.peak_bytes))
 
@@ -63,14 +70,16 @@ def _against_data(result: Result) -> Iterator[Figure]:
     samples = [sample for _, each in shown for sample in each.samples]
     sizes = [*(each.data_bytes for each in samples), *(each.data_bytes for _, each in shown if each.data_bytes)]
     peaks = [*(each.peak_bytes for each in samples), *(max(e.peak_bytes, *e.peak_range_bytes) for _, e in shown)]
-    y = memory_axis("peak RAM", max(peaks), host.limit_bytes)
+    limit = host.limit_bytes if is_ram_judged(result) else None
+    y = memory_axis("peak RAM", max(peaks), limit)
     is_far = max(sizes) > _FAR * max(each.data_bytes for each in samples)
     x = axes.log_sizes("data", min(sizes), max(sizes)) if is_far else axes.sizes("data", max(sizes) * 1.04)
     plot = Plot(f"RAM peaks at {format_size(host.peak_bytes)}", x, y)
     for heading, each in shown:
         _draw_growth(plot, y, heading, each)
-    draw_limit(plot, f"limit {in_ram(host).place}", host.limit_bytes)
+    draw_limit(plot, f"limit {in_ram(host).place}", limit)
     legend = [Key(heading.lower(), _colour(heading)) for heading, _ in shown if heading]
+    legend += [Key("the model, which does not grow with the data", "blue")] * any(_model_bytes(e) for _, e in shown)
     yield Figure(
         "host",
         "host_memory",

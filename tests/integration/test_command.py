@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from diagnose.cli.reproducing import show_example
+from diagnose.engine.selection import Selection
 from support.browser import assert_drawn
-from support.jobs import CLASSIFIER, OWN_LOOP, changed
+from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, changed
 from support.waiting import wait_for
 
 COMMAND = [sys.executable, "-m", "diagnose"]
@@ -121,3 +122,14 @@ def test_the_built_in_example_fails_is_found_and_is_fixed_offline(name, probes, 
     assert hub.requests == []
     if PICTURES[name]:
         assert_drawn(results, tmp_path, *PICTURES[name])
+
+
+def test_a_result_has_the_job_as_given_as_written_and_with_all_fixes(check, make_job):
+    script = changed(LANGUAGE_MODEL, " + [tokenizer.eos_token_id]", "", '"out"', '"out", no_cuda=True')
+
+    result = check(make_job(script), fix=True, selection=Selection(ignore=["host_memory"]))
+
+    assert sorted((each.fix.number, each.fix.applied) for each in result.findings) == [(1, True), (2, False)]
+    ends = [any(t.kind == "end" for t in each.pictures.example[0].tokens) for each in (result.written, result.fixed)]
+    assert ends == [False, True] and "example" in result.behind_fix
+    assert next(each for each in result.probes if each.name == "labels").details[0].startswith("with the applied fixes")

@@ -109,12 +109,42 @@ def test_beside_a_target_the_ram_gauge_says_whose_ram_it_is(source, place, tone)
     assert place in gauge.need.place and place in text_of(result) and gauge.tone == tone
 
 
+def test_ram_that_was_not_judged_is_not_compared_with_the_checking_machines():
+    result = with_device(healthy(host_memory="skipped"))
+    result.memory.host = replace(failures()["host"].memory.host, limit_source="this machine")
+
+    verdict = verdict_of(result)
+
+    assert (verdict.tone, verdict.gauges[-1].need.margin) == ("good", "no limit to compare with")
+
+
+def test_the_model_is_not_drawn_as_growth_of_the_data():
+    result = replace(healthy(), memory=failures()["host"].memory)
+    result.memory.host.parts[0].what = "weights"
+
+    paths = {each.style: each.points.split() for each in figures_of(result)[0].panels[0].drawing.paths}
+
+    assert len({point.partition(",")[2] for point in paths["line dashed orange"]}) == 1
+    assert [point.lstrip("M").partition(",")[0] for point in paths["line blue"]] == [
+        paths["line blue"][1].split(",")[0]
+    ] * 2
+
+
+def test_a_macs_one_pool_has_one_shortfall():
+    result = failures()["device"]
+    result.memory.device.kind = "mps"
+    result.memory.host = replace(failures()["host"].memory.host, limit_source="device")
+
+    assert len(verdict_of(result).gauges) == text_of(result).count("too much") == 1
+
+
 @pytest.mark.parametrize(
     ("on_disk", "has_failed", "details"),
     [
         (Coverage("passed", details=["never"]), True, ["before the fixes: never", "with the fixes: at step 4"]),
         (Coverage("passed", details=["at step 5"]), False, ["before the fixes: at step 5"]),
         (Coverage("inconclusive"), False, ["only with the fixes: at step 4"]),
+        (Coverage("passed"), True, ["only with the fixes: at step 4"]),
         (None, False, ["with the fixes: at step 4"]),
     ],
 )
