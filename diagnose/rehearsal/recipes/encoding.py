@@ -33,8 +33,10 @@ def columns_of(rows: Any, named: Mapping[str, str], task: str, source: str) -> d
     needs_target = task in ("seq2seq-lm", "sequence-classification")
     is_chat = "messages" in found and task == "causal-lm"
     if not is_chat and ("text" not in found or (needs_target and "target" not in found)):
+        is_a_row = any(len(name.split()) > 2 for name in present)  # Reports must not hold it.
+        names = "its first line is no header" if is_a_row else ", ".join(present[:8])
         raise NoData(
-            f"the columns of {source} ({', '.join(present[:8])}) are in no form that is known for {task}. "
+            f"the columns of {source} ({names}) are in no form that is known for {task}. "
             "A diagnose config can name them in `data.text_column` and `data.target_column`"
         )
     return found

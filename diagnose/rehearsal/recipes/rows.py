@@ -8,6 +8,7 @@ import datasets
 from diagnose.dialects.plan import DataSource
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.loading import BUILDERS
+from diagnose.rehearsal.stops import quoted
 
 
 class NoData(Exception):
@@ -48,6 +49,7 @@ def load(stage: Stage, source: DataSource) -> Any:
             return None
         if isinstance(error, datasets.exceptions.DatasetGenerationError) or (is_split and not source.missing):
             raise  # The data is there, so the real job fails in the same way.
+        quoted(stage, error.__cause__ or error)  # A parser's message may hold a row.
         raise NoData(
             f"the data set {source.path} cannot be had ({cause.replace(stage.shadow.root, '')}). "
             f"Give a local stand-in with --substitute {source.path}=PATH"
