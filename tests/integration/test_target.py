@@ -242,6 +242,16 @@ def test_a_missing_package_is_a_fault_only_on_the_machine_that_trains(probes, re
     assert codes(on_it) == [("setup-missing-package", None)]
 
 
+def test_a_tracker_that_the_guard_hides_is_not_taken_for_missing(rehearse, tmp_path):
+    (tmp_path / "site-packages/mlflow").mkdir(parents=True)
+    (tmp_path / "site-packages/mlflow/__init__.py").touch()
+    trainer = "Trainer(torch.nn.Linear(1, 1), TrainingArguments(report_to=['mlflow', 'clearml']))"
+
+    evidence = rehearse(f"import sys\nsys.path.append('site-packages')\n{trainer}")
+
+    assert [each.setting for each in evidence.absent_packages] == ["clearml"]
+
+
 def test_a_configs_refusals_are_fixed_in_its_own_keys(check, tmp_path):
     write_data(tmp_path)
     text = "base_model: decoder\ndatasets: [{path: rows}]\nsequence_len: 64\nflash_attention: true\ntf32: true\n"

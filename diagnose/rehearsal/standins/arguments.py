@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from importlib.metadata import PackageNotFoundError
 from typing import Any
 
@@ -66,11 +67,11 @@ def install(stage: Stage) -> None:
             replaced |= {"optim": "adamw_torch", "optim_args": None}
         fields.update(replaced)
         if stage.traces:  # It keeps the mixed precision.
-            self.fp16, self.bf16 = written["fp16"] and not written["bf16"], written["bf16"]
+            self.fp16, self.bf16 = bool(written.get("fp16")) and not written.get("bf16"), bool(written.get("bf16"))
         original(self)
         if not is_for_ipus:
             Trial(stage, original, written, replaced).run()
-        precision.scales_loss |= bool(written["fp16"])
+        precision.scales_loss |= bool(written.get("fp16"))
 
     @stage.patches.wrap(transformers.trainer, "get_reporting_integration_callbacks")
     def no_trackers(original: Any, report_to: Any) -> list[Any]:
@@ -81,7 +82,9 @@ def install(stage: Stage) -> None:
                 objections.refuse(stage, "argument", "report_to", error, tracker, list(INTEGRATION_TO_CALLBACK))
             if tracker != "none":
                 stage.withhold(f"the tracker {tracker}")
-            if tracker in INTEGRATION_TO_CALLBACK and tracker not in get_available_reporting_integrations():
+            # The guard hides most trackers from libraries, and from the usual search.
+            is_there = tracker in get_available_reporting_integrations() or PathFinder.find_spec(tracker)
+            if tracker in INTEGRATION_TO_CALLBACK and not is_there:
                 objections.note_absent(stage, tracker, "`report_to`")
         return []
 

@@ -75,8 +75,8 @@ class Comparison:
             )
         more = f", and {len(differing) - 1} more tensors differ" * (len(differing) > 1)
         message = f"`{name}` is {list(found)} in the checkpoint and {list(wanted[name])} in the model{more}"
-        embeddings = self._model.get_input_embeddings()
-        is_vocabulary = getattr(embeddings, "num_embeddings", None) == wanted[name][0] != found[0]
+        vocabulary = getattr(self._model.config.get_text_config(), "vocab_size", None)
+        is_vocabulary = vocabulary == wanted[name][0] != found[0]
         objections.refuse(self._stage, "checkpoint", "vocabulary" if is_vocabulary else name, RuntimeError(message))
 
 
