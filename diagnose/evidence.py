@@ -88,6 +88,18 @@ class Precision:
     has_flash_attention: bool = False
 
 
+@dataclass(frozen=True)
+class Gap:
+    """A hook that could not be set, or that failed. What a rehearsal with one did not see proves nothing."""
+
+    library: str
+    version: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"cannot follow {f'{self.library} {self.version}'.strip()} ({self.cause})"
+
+
 @dataclass
 class Swallowed:
     """A `try` around work with a model, whose exception the job caught without making up for it."""
@@ -360,6 +372,7 @@ class Evidence:
     faked_output: bool = False  # The job read the output of a command that never ran.
     kernel_guard: bool = False
     blind_spots: list[str] = field(default_factory=list)  # Observers that failed.
+    gaps: list[Gap] = field(default_factory=list)
     objections: list[Objection] = field(default_factory=list)
     absent_packages: list[Objection] = field(default_factory=list)  # Their message says what needs them.
     unjudged: list[str] = field(default_factory=list)  # Why a setting that was replaced could not be judged.

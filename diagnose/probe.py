@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from diagnose.devices.target import Target
 from diagnose.devices.trace import Trace
@@ -14,6 +14,8 @@ from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
 from diagnose.pictures import Pictures
 from diagnose.result import DeviceMemory, HostMemory, IpuMemory, LimitSource, RankMemory, Severity, Status
+
+Capability = Literal["training", "trace", "samples", "outline"]  # What one kind of rehearsal sees.
 
 
 @dataclass(frozen=True)
@@ -129,4 +131,5 @@ class Probe:
     placing: Placing | None = None
     pictures: Callable[[Case], Pictures] | None = None
     reads_keras: bool = False
+    needs: Sequence[Capability] = ("training",)  # With a gap in one of these, the engine lets it pass no job.
     wants_types: Callable[[Evidence], bool] | None = None  # Whether this job needs `Case.typed`.

@@ -10,6 +10,7 @@ from diagnose.devices.trace import Trace
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.figures import add_figures
 from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
+from diagnose.engine.gaps import first_gap, gap_reason
 from diagnose.engine.model_trace import trace_for
 from diagnose.engine.repair import Repair
 from diagnose.engine.sampling import Sampler, first_sampling
@@ -182,6 +183,8 @@ class Checker:
             return Coverage("not_applicable", reason)
         if self.rehearser is None and not probe.static:
             return Coverage("skipped", "needs a rehearsal")
+        if gap := first_gap(probe, case):
+            return Coverage("inconclusive", gap_reason(gap))
         recipe = case.program.job.recipe
         return (recipe and recipe.left_out(probe.name, case.evidence)) or probe.coverage(case)
 

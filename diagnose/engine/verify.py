@@ -31,6 +31,8 @@ def judge(found: Found, before: Assessment, after: Assessment) -> Verdict:
             return Verdict("failed", f"the job then stops: {now.stop.headline}")
     if found.probe == "setup" and not found.problem.explains_crash and now.stop and not now.progress:
         return Verdict("unverified", "the job stops before the change can show its effect")
+    if now.gaps:  # The finding may be gone only because it can no longer be seen.
+        return Verdict("unverified", f"diagnose {now.gaps[0]}")
     if swallowed := [each for each in now.swallowed if got_as_far and not was.swallowed]:
         return Verdict("failed", f"the job then raises and catches {swallowed[0].headline}")
     if unjudged := [each for each in now.unjudged if got_as_far and each not in was.unjudged]:

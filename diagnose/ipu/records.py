@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from diagnose.devices.target import Target
-from diagnose.evidence import Built, Site, Stop
+from diagnose.evidence import Built, Gap, Site, Stop
 
 Mode = Literal["train", "inference"]
 
@@ -113,6 +113,7 @@ class Outline:
     pipelines: list[Pipeline] = field(default_factory=list)
     passed_over: list[Stop] = field(default_factory=list)  # Statements that failed, after which the job went on.
     unsized: list[Stop] = field(default_factory=list)  # Why a model that the job runs is not among the pipelines.
+    gaps: list[Gap] = field(default_factory=list)
     stop: Stop | None = None
 
     @property

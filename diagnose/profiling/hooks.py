@@ -24,7 +24,7 @@ class Hooks:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._undo = ExitStack()
-        self._imports = Patches()
+        self._imports = Patches(gaps=[])  # Its hooks report their own failures.
         self._when_imported("torch", self._hook_torch)
         for module, owner, name, phase in _WHOLE_CALLS:
             self._when_imported(module, functools.partial(self._hook_whole_call, owner, name, phase))

@@ -129,13 +129,15 @@ def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
     if stage.samples:
         stage.shared(Meter)
     try:
-        guard.install(stage, folder, guard_line)
+        with stage.patches.for_guard():
+            guard.install(stage, folder, guard_line)
+        for library, module in adapters:
+            with stage.patches.for_guard(module.startswith("guard.")), stage.patches.adapting(library):
+                adapt(module)
     except OSError as error:
         stage.evidence.stop = Stop("refused", f"nothing was run, since the guard could not be set up: {error}")
         stage.save()
         return
-    for _, module in adapters:
-        adapt(module)
     if has_torch and request.threads:
         sys.modules["torch"].set_num_threads(request.threads)
     for library, module in _LATE_ADAPTERS:

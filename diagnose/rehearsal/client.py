@@ -96,7 +96,9 @@ class Rehearser:
             if isinstance(fidelity, Sampling):
                 reply.sampled = replace(reply.sampled or SampledRun(fidelity), evidence=reply.evidence)
             if fidelity is Fidelity.OUTLINE and target:
-                reply.outline = replace(reply.outline or Outline(target), stop=reply.evidence.stop)
+                reply.outline = replace(
+                    reply.outline or Outline(target), stop=reply.evidence.stop, gaps=reply.evidence.gaps
+                )
         return replies
 
     def _ask(self, requests: Sequence[Request]) -> list[Reply]:

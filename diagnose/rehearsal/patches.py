@@ -1,13 +1,19 @@
-"""The one mechanism by which a rehearsal changes libraries. Nothing is undone: the process is thrown away."""
+"""The one mechanism by which a rehearsal changes libraries. Nothing is undone: the process is thrown away.
+
+Hooks are strict. One that cannot be set leaves a gap in the evidence, and if it is the guard's, the job does not run.
+"""
 
 import functools
 import importlib.machinery
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
+
+from diagnose.evidence import Gap
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,19 +33,60 @@ def _class_like(original: type, make: Callable[..., Any]) -> Any:
     return Delegating(original.__name__, (), {})
 
 
+class Unguarded(PermissionError):
+    """A hook of the guard cannot be set."""
+
+
+def gap_in(module: str, what: str) -> Gap:
+    library = module.partition(".")[0]
+    return Gap(library, str(getattr(sys.modules.get(library), "__version__", "")), what)
+
+
+def _module_of(owner: Any) -> str:
+    return owner.__name__ if isinstance(owner, ModuleType) else str(getattr(owner, "__module__", ""))
+
+
 class Patches:
-    def __init__(self) -> None:
+    def __init__(self, gaps: list[Gap]) -> None:
+        self._gaps = gaps
+        self._for_guard = False
         self._replaced: dict[int, tuple[Any, Any]] = {}
         self._waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
         sys.meta_path.insert(0, self)
 
-    def wrap(self, owner: Any, *names: str) -> Callable[[F], F]:
-        """Route `owner.name(...)` to `around(original, ...)`. Names that this version lacks are passed over."""
+    @contextmanager
+    def for_guard(self, is_guard: bool = True) -> Iterator[None]:
+        before, self._for_guard = self._for_guard, is_guard
+        try:
+            yield
+        finally:
+            self._for_guard = before
+
+    @contextmanager
+    def adapting(self, library: str) -> Iterator[None]:
+        """An error here is ours: most likely a class or module that the library no longer has."""
+        try:
+            yield
+        except Unguarded:
+            raise
+        except Exception as error:
+            self._miss(gap_in(library, f"{type(error).__name__}: {error}"[:200]))
+
+    def _miss(self, gap: Gap) -> None:
+        if self._for_guard:
+            raise Unguarded(f"the guard {gap}")
+        if gap not in self._gaps:
+            self._gaps.append(gap)
+
+    def wrap(self, owner: Any, *names: str, optional: bool = False) -> Callable[[F], F]:
+        """Route `owner.name(...)` to `around(original, ...)`. A name is `optional` if no verdict is lost without it."""
 
         def decorate(around: F) -> F:
             for name in names:
                 if hasattr(owner, name):
                     self._wrap(owner, name, around)
+                elif not optional:
+                    self._miss(gap_in(_module_of(owner), f"`{getattr(owner, '__name__', '')}.{name}` is not found"))
             return around
 
         return decorate
@@ -57,9 +104,9 @@ class Patches:
         if isinstance(owner, ModuleType):
             self._replaced[id(original)] = (original, replacement)
 
-    def answer(self, owner: Any, name: str, value: Any = None) -> None:
+    def answer(self, owner: Any, name: str, value: Any = None, *, optional: bool = False) -> None:
         """Make `owner.name(...)` do nothing but return `value`."""
-        self.wrap(owner, name)(lambda *_, **__: value)
+        self.wrap(owner, name, optional=optional)(lambda *_, **__: value)
 
     def rebind(self) -> None:
         """Reach the modules that took a function with `from ... import` before it was wrapped."""
@@ -76,10 +123,16 @@ class Patches:
         self._replaced = {}
 
     def when_imported(self, name: str, callback: Callable[[Any], object]) -> None:
+        is_guard = self._for_guard
+
+        def adapt(module: ModuleType) -> None:
+            with self.for_guard(is_guard), self.adapting(name):
+                callback(module)
+
         if name in sys.modules:
-            callback(sys.modules[name])
+            adapt(sys.modules[name])
         else:
-            self._waiting.setdefault(name, []).append(callback)
+            self._waiting.setdefault(name, []).append(adapt)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._waiting else None

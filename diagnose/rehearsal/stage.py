@@ -65,7 +65,7 @@ class Stage:
         self.sampled: SampledRun | None = None
         self.outline: Outline | None = None
         self.rewrite: Callable[[Any], Any] = lambda tree: tree  # Gets the syntax of each of the job's files.
-        self.patches = Patches()
+        self.patches = Patches(self.evidence.gaps)
         self.activity = Activity()
         self.loops: type | None = None  # Cuts the job's loops, if not in the usual way.
         self.pid = os.getpid()

@@ -1,6 +1,7 @@
 """Sorts what ended a job into faults of its own and things that a rehearsal cannot give it."""
 
 import difflib
+import dis
 import re
 import sys
 import traceback
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from diagnose.evidence import Site, Stop, StopKind
+from diagnose.rehearsal.patches import Unguarded, gap_in
 from diagnose.rehearsal.quoting import quotations_of
 from diagnose.rehearsal.stage import Stage
 from diagnose.scratch import full_disk_message, tells_of_full_disk
@@ -103,6 +105,10 @@ def describe(stage: Stage, error: BaseException) -> Stop | None:
         return None
     evidence.quotations += quotations_of(stage, _chain(error), summary_of)
     kind, message = _classify(stage, error, stack)
+    if kind == "exception" and (library := _tripped_over(error)) is not None:
+        evidence.gaps.append(gap_in(library, f"{type(error).__name__}: {message}"))
+    if kind == "exception" and evidence.gaps:
+        kind, message = "doubtful", f"the job stopped, perhaps since diagnose {evidence.gaps[0]}"
     stop = Stop(kind, message.replace(stage.shadow.root, ""), stack=stack)
     stop.after_model_ran = stage.activity.forward_passes > 0
     if kind == "exception":
@@ -130,7 +136,7 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
             return "unavailable", unavailable
         if isinstance(cause, Unavailable):
             return "unavailable", f"{cause}"
-        if isinstance(cause, Refused):
+        if isinstance(cause, Refused | Unguarded):
             return "refused", f"{cause}"
     if isinstance(error, AttributeError) and (lacked := [n for n in stage.activity.lacking if f"'{n}'" in summary]):
         return "unavailable", str(Lacking(f"the attribute `{lacked[0]}`"))
@@ -162,6 +168,22 @@ def _classify(stage: Stage, error: BaseException, stack: list[Site]) -> tuple[St
     if _NEEDS_HARDWARE.search(summary) or re.search(r"assert .*(cuda|mps)|torch\.(cuda|distributed)\.", line):
         return "unavailable", f"the job insists on hardware that a rehearsal does not use ({summary or line.strip()})"
     return "exception", summary
+
+
+def _tripped_over(error: BaseException) -> str | None:
+    """The library, if a hook of ours looked something up there in vain. Errors of calls may well be the job's."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or not last.tb_frame.f_globals.get("__name__", "").startswith("diagnose."):
+        return None
+    operation = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]
+    if not operation.startswith(("LOAD_", "IMPORT_")) and (operation, type(error)) != ("BINARY_SUBSCR", KeyError):
+        return None
+    if isinstance(error, ImportError):
+        return error.name or "a library"
+    owner = getattr(error, "obj", None)
+    return owner.__name__ if isinstance(owner, ModuleType) else str(getattr(owner, "__module__", "a library"))
 
 
 def _may_follow_from_empty_answer(error: BaseException) -> bool:

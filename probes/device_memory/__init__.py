@@ -87,4 +87,5 @@ PROBE = Probe(
     example_of(__name__),
     tracing=Tracing(summarise, "mac-24", simulated_failure),
     pictures=pictures,
+    needs=("trace",),
 )

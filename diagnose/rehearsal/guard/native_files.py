@@ -70,7 +70,10 @@ def install(stage: Stage) -> None:
 def _redirect(stage: Stage, opener: _Opener, module: Any) -> None:
     *owners, name = opener.attribute.split(".")
 
-    @stage.patches.wrap(functools.reduce(getattr, owners, module), name)
+    # Versions have only some of these. The kernel stops a writer that goes by another name.
+    @stage.patches.wrap(
+        functools.reduce(lambda owner, part: getattr(owner, part, None), owners, module), name, optional=True
+    )
     def around(original: Any, *args: Any, **kwargs: Any) -> Any:
         positional = list(args)
         mode = opener.mode

@@ -103,7 +103,7 @@ def _cap_downloads(stage: Stage, file_download: Any) -> None:
 
 
 def _retry_once(stage: Stage, http: Any) -> None:
-    @stage.patches.wrap(http, "http_backoff", "http_stream_backoff")
+    @stage.patches.wrap(http, "http_backoff", "http_stream_backoff", optional=True)  # They only save time.
     def backoff(original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs | {"max_retries": min(kwargs.get("max_retries", 1), 1)})
 

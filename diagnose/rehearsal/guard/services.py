@@ -18,8 +18,8 @@ _HUB_WRITES = ("create_", "upload_", "delete_", "update_", "preupload_", "move_"
 
 
 def install(stage: Stage) -> None:
-    def replace(owner: Any, name: str, effect: str) -> None:
-        @stage.patches.wrap(owner, name)
+    def replace(owner: Any, name: str, effect: str, optional: bool = False) -> None:
+        @stage.patches.wrap(owner, name, optional=optional)
         def withheld(_: Any, *args: Any, **kwargs: Any) -> Any:
             stage.withhold(effect)
             return _Receipt(kwargs.get("repo_id") or next((each for each in args if isinstance(each, str)), ""))
@@ -28,8 +28,8 @@ def install(stage: Stage) -> None:
         for name in ("login", "notebook_login", "interpreter_login", "logout", "auth_switch"):
             replace(hub, name, "a Hub login")
         for name in filter(lambda name: name.startswith(_HUB_WRITES), dir(hub.HfApi)):
-            for owner in (hub.HfApi, hub):
-                replace(owner, name, "an upload to the Hub")
+            replace(hub.HfApi, name, "an upload to the Hub")
+            replace(hub, name, "an upload to the Hub", optional=True)  # Not every method is a function too.
         for owner in (hub.HfApi, hub):
             stage.patches.answer(owner, "whoami", {"name": "rehearsal", "type": "user", "orgs": []})
 
@@ -39,10 +39,10 @@ def install(stage: Stage) -> None:
             ignored = [ignored] if isinstance(ignored, str) else list(ignored)
             return original(*args, **kwargs | {"ignore_patterns": ignored + [f"*{end}" for end in WEIGHT_SUFFIXES]})
 
-    def guard_pushes(*classes: str) -> Callable[[Any], None]:
+    def guard_pushes(*classes: str, optional: bool = False) -> Callable[[Any], None]:
         def guard(module: Any) -> None:
             for name in classes:
-                replace(getattr(module, name), "push_to_hub", "an upload to the Hub")
+                replace(getattr(module, name), "push_to_hub", "an upload to the Hub", optional)
 
         return guard
 
@@ -53,7 +53,8 @@ def install(stage: Stage) -> None:
     when_imported("transformers.utils.hub", guard_pushes("PushToHubMixin"))
     when_imported("transformers.modeling_utils", guard_pushes("PreTrainedModel"))
     when_imported("transformers.tokenization_utils_base", guard_pushes("PreTrainedTokenizerBase"))
-    when_imported("datasets", guard_pushes("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"))
+    when_imported("datasets", guard_pushes("Dataset", "DatasetDict"))
+    when_imported("datasets", guard_pushes("IterableDataset", "IterableDatasetDict", optional=True))  # From version 4.
     when_imported("accelerate.accelerator", functools.partial(_no_accelerate_trackers, stage))
     when_imported("transformers.integrations.integration_utils", functools.partial(_hide_trackers, stage))
     for name in [name for name in sys.modules if name.partition(".")[0] in _TRACKERS]:
@@ -64,7 +65,7 @@ def install(stage: Stage) -> None:
 def _hide_trackers(stage: Stage, module: Any) -> None:
     """Libraries ask once on import, which may be past, and again on use. The answer must not change."""
     for name in (*_TRACKERS, "comet"):
-        stage.patches.answer(module, f"is_{name}_available", False)
+        stage.patches.answer(module, f"is_{name}_available", False, optional=True)  # It asks for only some of them.
 
 
 def _no_accelerate_trackers(stage: Stage, module: Any) -> None:

@@ -103,14 +103,14 @@ def _show_target(stage: Stage, target: Target) -> None:
         return including_emulation or target.capability >= (8, 0)
 
     for name, value in _answers(target).items():
-        stage.patches.answer(torch.cuda, name, value)
-        stage.patches.answer(torch.mps, name, value)
+        stage.patches.answer(torch.cuda, name, value, optional=True)  # What the real one lacks, so does this.
+        stage.patches.answer(torch.mps, name, value, optional=True)
     for module, kind in ((torch.cuda, "cuda"), (torch.mps, "mps"), (torch.backends.mps, "mps")):
-        wrap(module, "is_available", "is_built")(lambda _, kind=kind: finds(kind))
-        wrap(module, "device_count")(lambda _, kind=kind: int(finds(kind)))
+        wrap(module, "is_available", "is_built", optional=True)(lambda _, kind=kind: finds(kind))
+        wrap(module, "device_count", optional=True)(lambda _, kind=kind: int(finds(kind)))
     wrap(torch.cuda, "is_bf16_supported")(has_bfloat16)
-    wrap(torch.cuda, "is_tf32_supported")(lambda _: finds("cuda") and target.capability >= (8, 0))
-    wrap(torch.backends.mps, "is_macos_or_newer", "is_macos13_or_newer")(lambda *_, **__: finds("mps"))
+    wrap(torch.cuda, "is_tf32_supported", optional=True)(lambda _: finds("cuda") and target.capability >= (8, 0))
+    wrap(torch.backends.mps, "is_macos_or_newer", "is_macos13_or_newer", optional=True)(lambda *_, **__: finds("mps"))
     wrap(torch.backends.cudnn, "version")(lambda original: _CUDNN_VERSION if finds("cuda") else original())
     wrap(torch.cuda, "Event")(lambda _, *args, **kwargs: _Event())
     if torch.version.cuda is None:

@@ -141,4 +141,4 @@ def install(stage: Stage) -> None:
 
     if not stage.real:  # These only move random numbers to disk and back.
         for name in ("_save_optimizer_and_scheduler", "_load_best_model"):
-            stage.patches.answer(Trainer, name)
+            stage.patches.answer(Trainer, name, optional=True)

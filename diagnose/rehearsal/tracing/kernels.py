@@ -138,5 +138,5 @@ def install(stage: Stage) -> None:
         # And TRL folds each tile of logits in place with Triton, where its fallback makes copies.
         stage.patches.when_imported(
             "trl.kernels.chunked_logprob",
-            lambda module: wrap(module, "_forward_tile", "_backward_tile")(lambda *_, **__: None),
+            lambda module: wrap(module, "_forward_tile", "_backward_tile", optional=True)(lambda *_, **__: None),
         )

@@ -59,7 +59,7 @@ def quantize(tracer: Tracer, layer: Any, form: Format) -> None:
 
 
 def install_adapters(patches: Patches, tuners: Any) -> None:
-    @patches.wrap(tuners.BaseTunerLayer, "_cast_input_dtype")
+    @patches.wrap(tuners.BaseTunerLayer, "_cast_input_dtype", optional=True)  # From peft 0.15.
     def as_for_bitsandbytes(original: Any, self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """PEFT's layers for quantized weights leave the cast to autocast."""
         is_left = hasattr(self.get_base_layer(), "scales") and torch.is_autocast_enabled("cpu")

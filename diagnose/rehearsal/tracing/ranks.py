@@ -257,7 +257,7 @@ def install(stage: Stage) -> None:
         if getattr(self, "fsdp_plugin", None):
             self.distributed_type = DistributedType.FSDP
 
-    @wrap(Accelerator, "_prepare_fsdp2")
+    @wrap(Accelerator, "_prepare_fsdp2", optional=True)  # An accelerate without it has no FSDP2.
     def under_fsdp2(original: Any, self: Any, *args: Any) -> Any:
         models = [each for each in args if isinstance(each, torch.nn.Module)]
         if not (models and rank.note(self, models[-1])):
