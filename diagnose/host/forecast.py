@@ -197,6 +197,8 @@ class Forecast:
         every = {DATA} | {part.cause for part in self.parts}
         alone = {cause: self.peak(without=every - {cause}) for cause in sorted(every)}
         found: list[str] = []
+        if self.peak(without=every) > self.study.ram:  # What was measured is too much already.
+            alone[DATA] = max(alone[DATA], alone.get(MODEL, 0))
         for cause in sorted(alone, key=lambda cause: (-alone[cause], cause != DATA)):
             if self.peak(without=found) <= self.study.ram or (found and alone[cause] <= self.peak(without=every)):
                 break

@@ -50,10 +50,22 @@ class Share:
 def _places(peak: Peak, stretches: Sequence[Stretch]) -> list[Stretch]:
     """The stretches that a section of the trace may lie in. A statement begins on or before the line of its call."""
     site, running = peak.section.site, [each for each in stretches if each.model.runs]
-    lines = [each.site.line for each in running if site and each.site and each.site.file == site.file]
-    earlier = sorted({line for line in lines if site and line <= site.line})[-2:]
-    around = [each for each in running if each.site and site and each.site.file == site.file]
-    return [each for each in around if each.site and each.site.line in earlier] or running
+    lines = {
+        each.key: each.site.line
+        for each in running
+        if site and each.site and each.site.file == site.file and each.site.line <= site.line
+    }
+    nearest = sorted(set(lines.values()))[-2:]
+    return [each for each in running if lines.get(each.key) in nearest] or running
+
+
+def _on_cpu(stretches: Sequence[Stretch]) -> Iterator[str]:
+    """Those that run a model on the CPU, and those that go on with its results before more weights are loaded."""
+    weights = None
+    for each in stretches:
+        goes_on = weights is not None and each.model.weights + each.model.mapped <= weights and not each.model.runs
+        weights = each.model.weights + each.model.mapped if each.model.runs_on_cpu or goes_on else None
+        yield from [each.key] * (weights is not None)
 
 
 def _gaps(trace: Trace, peak: Peak) -> int:
@@ -82,6 +94,7 @@ def _step_on_cpu(trace: Trace, peak: Peak) -> Counter[str]:
 class Models:
     def __init__(self, study: Study, stretches: Sequence[Stretch]) -> None:
         self._study, self._trace = study, study.trace
+        self._on_cpu = set(_on_cpu(stretches))
         self._peaks: dict[str, Peak] = {}
         peaks = forecast_of(self._trace).peaks if self._trace else []
         for peak in sorted(peaks, key=lambda each: each.allocated):
@@ -105,20 +118,19 @@ class Models:
     def _moments(self, stretch: Stretch) -> Iterator[Share]:
         use, peak, processes = stretch.model, self._peaks.get(stretch.key), self._study.processes
         weights = {WEIGHTS: use.weights * self.loaded_copies}
-        if use.runs_on_cpu:
-            traced = peak if self._trace and self._trace.target.kind == "cpu" else None
-            step = _step_on_cpu(self._trace, traced) if self._trace and traced else Counter({STEP: use.results})
+        if stretch.key in self._on_cpu:
+            trace = self._trace if self._trace and self._trace.target.kind == "cpu" else None
+            step = _step_on_cpu(trace, peak) if trace and peak else Counter({STEP: use.results})
             step[IN_WORKERS] = use.in_workers
+            # A loop's first turn spreads over several stretches, all of which hold a part of the traced step.
+            traced = (
+                (peak or max(self._peaks.values(), key=lambda each: each.allocated, default=None)) if trace else None
+            )
             yield Share("on the CPU", weights | {name: size * processes for name, size in step.items()}, traced)
-        else:  # Before any model has run, the rest is weights that are being converted.
-            yield Share("loading", weights | {STEP if self._has_run(stretch) else "converted": use.results * processes})
+        else:
+            yield Share("loading", weights | {"other tensors": use.results * processes})
         if use.beside_device is not None or use.saving:
             yield from self._with_device(stretch, peak)
-
-    def _has_run(self, stretch: Stretch) -> bool:
-        stretches = self._study.runs[0].stretches
-        earlier = next((number for number, each in enumerate(stretches) if each.key == stretch.key), len(stretches))
-        return any(each.model.runs for each in stretches[: earlier + 1])
 
     def _with_device(self, stretch: Stretch, peak: Peak | None) -> Iterator[Share]:
         use, trace, study = stretch.model, self._trace, self._study

@@ -71,8 +71,9 @@ def check(case: Case) -> Iterator[Problem]:
     if forecast is None or DATA not in forecast.causes or is_workers_doing(forecast):
         return
     found = culprits.at_peak(forecast)
-    if not found or forecast.baseline > forecast.study.ram:
-        message = f"The job's imports alone take {format_size(forecast.baseline)}, which is more than the RAM."
+    imports = forecast.baseline * forecast.processes
+    if not found or imports > forecast.study.ram:
+        message = f"The job's imports alone take {format_size(imports)}, which is more than the RAM."
         yield Problem(message, None, advice="Check the size given to --ram.")
         return
     named = (remedy.site for remedy in laziness.remedies(case.program, [found[0].stack]))

@@ -22,7 +22,7 @@ def searched(step: tuple[Load, JobCode] | None) -> list[Candidate]:
 
 def lighter_steps(overload: Overload) -> Iterator[Candidate]:
     """First those with which all weights stay in RAM, and then those that leave them in the checkpoint."""
-    if overload.share.phase != "on the CPU" and not overload.is_on_mac:
+    if not overload.runs_in_ram:
         return
     resident, checkpoint = searched(overload.step), overload.checkpoint
     yield from resident
@@ -47,9 +47,9 @@ def _built_on_gpu(overload: Overload) -> Iterator[Candidate]:
 
 
 def lighter_loading(overload: Overload) -> Iterator[Candidate]:
-    """For a model on its way to a GPU."""
+    """For a model that does not fit while it is loaded, most often on its way to a GPU."""
     trace, checkpoint = overload.forecast.study.trace, overload.checkpoint
-    if trace is None or not overload.is_on_cuda or overload.share.phase != "loading":
+    if trace is None or overload.share.phase != "loading":
         return
     case = replace(overload.case, trace=trace)
     load = max(loads(case), key=lambda each: each.peak.allocated, default=None)
@@ -58,11 +58,12 @@ def lighter_loading(overload: Overload) -> Iterator[Candidate]:
     code = JobCode(case, load.section)
     is_sharded = trace.ranks is not None and trace.ranks.sharding.method != "ddp"
     if checkpoint is None:
-        yield from [] if trace.ranks or load.cause == "model" else _built_on_gpu(overload)
+        yield from [] if trace.ranks or load.cause == "model" or not overload.is_on_cuda else _built_on_gpu(overload)
         return
     # Before version 5, "cuda" is the same GPU for every rank.
     is_own_gpu = overload.forecast.processes == 1 or not metadata.version("transformers").startswith("4.")
-    direct = code.editor.set_keyword(code.loading, "device_map", "cuda") if is_own_gpu and not is_sharded else []
+    may_place = overload.is_on_cuda and is_own_gpu and not is_sharded
+    direct = code.editor.set_keyword(code.loading, "device_map", "cuda") if may_place else []
     if load.cause == "model":  # The GPU has no room for it as it is.
         for each in searched((load, code)):
             summary = f"{each.summary[:-1]}; load it straight onto the GPU."

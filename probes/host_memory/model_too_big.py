@@ -53,13 +53,12 @@ def _message(overload: Overload) -> str:
 
 def check(case: Case) -> Iterator[Problem]:
     if overload := overload_of(case, "model"):
-        runs_in_ram = overload.share.phase == "on the CPU" or overload.is_on_mac
         yield Problem(
             _message(overload),
             overload.forecast.runs[0].model_site,
             advice=overload.advice(
                 "Train adapters on weights in the checkpoint's own dtype, or take a smaller model."
-                if runs_in_ram
+                if overload.runs_in_ram or not overload.is_on_cuda
                 else "Load the model straight onto the GPU, with `device_map` or under `with torch.device('cuda')`, or "
                 "in its checkpoint's own dtype. FSDP needs `cpu_ram_efficient_loading` to load it only once."
             ),

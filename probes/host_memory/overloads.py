@@ -40,6 +40,10 @@ class Overload:
         return target is not None and target.kind == "mps"
 
     @property
+    def runs_in_ram(self) -> bool:
+        return self.share.phase == "on the CPU" or self.is_on_mac
+
+    @property
     def is_on_cuda(self) -> bool:
         trace = self.forecast.study.trace
         return trace is not None and trace.target.kind == "cuda"
@@ -68,12 +72,12 @@ class Overload:
     def cause(self) -> Cause:
         if self.share.phase == "saving":
             return "saving"
-        is_shared = self.share.phase == "on the CPU" or self.is_on_mac
-        if not (is_shared and self.step):
+        if not (self.runs_in_ram and self.step):
             return "model"
         load, code = self.step
         mapped = self.stretch.model.mapped if self.share.phase == "on the CPU" else 0
-        return "batch" if Search(load, code).least_need() - mapped < load.room else "model"
+        least = min(Search(load, code).least_need(), load.estimate(load.shape._replace(rows=1)))
+        return "batch" if least - mapped < load.room else "model"
 
     @property
     def severity(self) -> Severity:
@@ -97,7 +101,8 @@ class Overload:
             forecast = forecast_of(after)
             if forecast is None:
                 return Effect(False, {})
-            remains = any(each.cause == self.cause for each in _overloads(after))
+            apart = {each.cause for each in _overloads(self.case)} - {self.cause}  # They have findings of their own.
+            remains = any(each.cause not in apart for each in _overloads(after))
             ran = any(each.model.runs for each in forecast.runs[0].stretches) or not self.stretch.model.runs
             figures = {"peak_ram_bytes": forecast.peak(without=others(forecast, MODEL))}
             return Effect(ran and not remains and got_as_far(self.case, forecast), figures)

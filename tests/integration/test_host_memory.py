@@ -218,7 +218,7 @@ def test_a_schedule_that_only_a_sample_shows_is_not_judged_and_the_report_says_s
     result = check(make_job(script), selection=Selection(select=["eval"]))
 
     assert result.findings == []
-    assert "was not checked" in next(each for each in result.probes if each.name == "eval").details[-1]
+    assert "a sample's" in next(each for each in result.probes if each.name == "eval").details[-1]
 
 
 def test_a_file_that_cannot_be_cut_and_does_not_finish_is_no_pass(check_ram, tmp_path):

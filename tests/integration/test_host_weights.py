@@ -125,3 +125,24 @@ def test_a_model_of_the_users_own_is_built_on_the_gpu(check, make_job, tight_ram
 
     assert (finding.code, finding.line, finding.fix.status) == ("host-model-too-big", 3, "verified")
     assert '+with torch.device("cuda"):' in finding.fix.diff
+
+
+OWN_LOOP = """\
+import torch
+from transformers import AutoModelForCausalLM
+
+model = AutoModelForCausalLM.from_pretrained("decoder", vocab_size=20_000, ignore_mismatched_sizes=True)
+optimizer = torch.optim.AdamW(model.parameters())
+for batch in torch.utils.data.DataLoader(torch.randint(60, (512, 16)), batch_size=128):
+    loss = model(batch, labels=batch).loss
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_a_batch_of_the_users_own_loop_is_one_fault_on_all_of_its_lines(check, make_job, tight_ram):
+    (finding,) = check(make_job(OWN_LOOP), ram=tight_ram, selection=HOST_ONLY).findings
+
+    assert (finding.code, finding.line) == ("host-batch-too-large", 6)
+    assert (finding.fix.status, finding.fix.safe) == ("verified", False)

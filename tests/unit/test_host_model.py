@@ -180,3 +180,11 @@ def test_a_step_on_the_cpu_is_traced_if_its_worst_batch_could_matter(step, sprea
     trace = trace_for(study, None, Trace)
 
     assert (trace and trace.target.kind) == ("cpu" if is_traced else None)
+
+
+def test_data_that_is_too_much_by_itself_is_not_blamed_on_the_model(verdict):
+    study = study_of(ModelUse(), ModelUse(GIB, runs_on_cpu=True))
+    loading, running = study.runs[0].stretches
+    loading.peak = loading.end = running.start = running.peak = running.end = 13 * GIB
+
+    assert verdict(study) == [("host-data-in-memory", "error")]
