@@ -52,26 +52,31 @@ def _branches(shares: Shares, above: str, whole: int, widest: int = 0) -> list[B
     return bars
 
 
-def _largest(shares: Sequence[ModuleShare], whole: int) -> Iterator[tuple[str, str]]:
+def _largest(shares: Sequence[ModuleShare]) -> Iterator[tuple[str, str]]:
     """They may lie deep in the closed tree."""
+    whole = sum(share.bytes for share in shares)
     for share in sorted(shares, key=lambda each: -each.bytes)[:_NAMED]:
         place = f"`{share.module}`" if share.module and " " not in share.module else share.module or _OUTSIDE
         size = f"{format_size(share.bytes)}, {_remark(share.bytes, whole)}"
         yield size, f"{category_key(share.category).name}, in {place}"
 
 
+def _tree(shares: Sequence[ModuleShare]) -> Tree:
+    paths = [(share.module.split(".", _DEEPEST) if share.module else [], share) for share in shares]
+    return Tree(_branches(paths, "", sum(share.bytes for share in shares)))
+
+
 def figures(result: Result) -> Iterator[Figure]:
-    fixers = once_applied(result, DEVICE_PROBES)
-    for heading, shares in versions(result, "modules", fixers, lambda _, drawn: drawn.modules):
-        paths = [(share.module.split(".", _DEEPEST) if share.module else [], share) for share in shares]
-        whole = sum(share.bytes for share in shares)
+    if shown := versions(result, "modules", once_applied(result, DEVICE_PROBES), lambda _, drawn: drawn.modules):
+        when, first = shown[0]
         yield Figure(
             "modules",
             "device_memory",
             "The peak by module",
             "Open a module to see its parts. `*` joins repeated layers.",
-            [Panel(heading, Tree(_branches(paths, "", whole)))],
-            list(map(category_key, stacked(share.category for share in shares))),
-            list(_largest(shares, whole)),
-            notes_heading="The largest",
+            [Panel(heading, _tree(shares)) for heading, shares in shown],
+            list(map(category_key, stacked(share.category for _, shares in shown for share in shares))),
+            list(_largest(first)),
+            side_by_side=False,
+            notes_heading=when.titled("the largest") if len(shown) > 1 else "The largest",
         )

@@ -58,7 +58,10 @@ def test_once_a_fix_is_written_nothing_is_red_below_the_green_headline(mode):
 def test_the_picture_that_explains_a_finding_stays_once_it_is_fixed(mode, name):
     figures = figures_of(applied(failures()[mode]))
 
-    assert [each.panels[0].heading for each in figures if each.name == name] == [When.BEFORE, When.APPLIED]
+    assert [panel.heading for each in figures if each.name == name for panel in each.panels] == [
+        When.BEFORE,
+        When.APPLIED,
+    ]
 
 
 def test_where_only_some_fixes_are_written_the_headline_is_of_that_file():
