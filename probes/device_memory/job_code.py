@@ -10,6 +10,8 @@ from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Case
 
+_GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16")
+
 
 class JobCode:
     def __init__(self, case: Case, section: Section) -> None:
@@ -70,7 +72,7 @@ class JobCode:
     def model_name(self) -> str | None:
         """The variable that the loaded model is assigned to."""
         statement = self.program.statement(self.loading) if self.loading else None
-        is_plain = isinstance(statement, ast.Assign) and last_name(statement.value) in ("from_pretrained", "to", "cuda")
+        is_plain = isinstance(statement, ast.Assign) and last_name(statement.value) in _GIVE_THE_MODEL
         return self.program.text(statement.targets[0]) if is_plain and isinstance(statement, ast.Assign) else None
 
     def set_dtype(self, dtype: str) -> list[Edit]:

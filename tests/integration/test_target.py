@@ -193,10 +193,15 @@ _FLASH = changed(
     ("script", "device", "code"),
     [
         (OWN_SCALER, None, "setup-scaled-half-gradients"),
+        (
+            changed(OWN_SCALER, '"bfloat16").to("cuda")', '"float32").to("cuda").half()'),
+            None,
+            "setup-scaled-half-gradients",
+        ),
         (_NUMPY, None, "setup-mixed-types"),
         (_FLASH, AMPERE, "setup-mixed-types"),
     ],
-    ids=["a scaler of its own", "NumPy", "float32 in flash attention"],
+    ids=["a scaler of its own", "cast after loading", "NumPy", "float32 in flash attention"],
 )
 def test_real_types_are_judged_with_or_without_a_device(script, device, code, check, make_job):
     result = check(make_job(script), device, selection=Selection(select=["setup"]))
