@@ -84,6 +84,7 @@ class Precision:
     """What a rehearsal in float32 cannot judge."""
 
     has_half_weights: bool = False
+    is_mixed: bool = False  # It asked for autocast on its device, which was left off.
     scales_loss: bool = False
     has_flash_attention: bool = False
 

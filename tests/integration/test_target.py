@@ -209,6 +209,12 @@ def test_real_types_are_judged_with_or_without_a_device(script, device, code, ch
     assert codes(result) == [(code, "verified")], result.probes
 
 
+def test_a_float32_head_on_half_weights_is_healthy_under_autocast(check, make_job):
+    script = changed(OWN_SCALER, 'GradScaler("cuda")', 'GradScaler("cuda", enabled=False)')
+
+    assert check(make_job(script), selection=NO_RAM).exit_code is ExitCode.CLEAN
+
+
 def test_deepspeed_has_a_scaler_of_its_own(check, make_job):
     script = changed(
         SCALED,

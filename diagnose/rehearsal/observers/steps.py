@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from diagnose.evidence import IGNORE_INDEX, Built, Run, Site
 from diagnose.rehearsal.observers.gradients import upstream_parameters
 from diagnose.rehearsal.observers.inferences import Inferences
-from diagnose.rehearsal.observers.intercepts import Intercepts
+from diagnose.rehearsal.observers.intercepts import HALF, Intercepts
 from diagnose.rehearsal.observers.losses import (
     LOSS_FUNCTIONS,
     LossCall,
@@ -246,7 +246,8 @@ class Steps:
 
     def before_optimizer_step(self, optimizer: Any, *_: Any) -> None:
         if observer := self.trainer_run or self._own_loop:
-            parameters = (each for group in optimizer.param_groups for each in group["params"])
+            parameters = [each for group in optimizer.param_groups for each in group["params"]]
+            self.stage.evidence.precision.has_half_weights |= any(each.dtype in HALF for each in parameters)
             observer.run.optimizer_steps += 1
             observer.run.steps_with_gradients += any(each.grad is not None for each in parameters)
 

@@ -71,6 +71,7 @@ def install(stage: Stage) -> None:
         original(self)
         if not is_for_ipus:
             Trial(stage, original, written, replaced).run()
+        precision.is_mixed |= bool(written.get("fp16") or written.get("bf16"))
         precision.scales_loss |= bool(written.get("fp16"))
 
     @stage.patches.wrap(transformers.trainer, "get_reporting_integration_callbacks")

@@ -64,12 +64,17 @@ def install(stage: Stage) -> None:
             _judge(stage, optimizer, allows_float16=getattr(optimizer, "_step_supports_amp_scaling", False))
         return original(self, optimizer, *args, **kwargs)
 
+    @wrap(torch.autocast, "__init__")
+    def note_autocast(original: Any, self: Any, device_type: str, *args: Any, **kwargs: Any) -> None:
+        precision.is_mixed |= device_type != "cpu" and kwargs.get("enabled", args[1] if len(args) > 1 else True)
+        original(self, device_type, *args, **kwargs)
+
     def watch_accelerate(module: Any) -> None:
         @wrap(module.Accelerator, "__init__")
         def with_scaler(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
             original(self, *args, **kwargs)
             if self.mixed_precision == "fp16" and kind in ("cuda", "mps"):  # On a CPU it is ignored.
-                precision.scales_loss = True
+                precision.is_mixed = precision.scales_loss = True
                 if stage.traces:
                     self.native_amp, self.scaler = True, torch.amp.GradScaler(kind)
 
