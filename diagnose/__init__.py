@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from diagnose.api import Diagnose, Report, check
-    from diagnose.errors import UsageError
+    from diagnose.records.errors import UsageError
 
 __all__ = ["Diagnose", "Report", "UsageError", "check"]
 

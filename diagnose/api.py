@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from diagnose.errors import ExitCode, UsageError
-from diagnose.html_file import write_html
-from diagnose.live import check_trainer, is_trainer
+from diagnose.engine.html_file import write_html
+from diagnose.engine.live import check_trainer, is_trainer
+from diagnose.engine.registry import render
+from diagnose.engine.session import Choices, Plan, Session
 from diagnose.privacy import Disclosure, made_private, shareable
-from diagnose.registry import render
-from diagnose.result import Result
+from diagnose.records.errors import ExitCode, UsageError
+from diagnose.records.result import Result
 from diagnose.secrets import remember_arguments
-from diagnose.session import Choices, Plan, Session
 
 listeners: list[Callable[[Result], None]] = []  # The pytest plugin's, while a test runs.
 

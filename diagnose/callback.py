@@ -8,12 +8,12 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from diagnose.console import printable
-from diagnose.host.reading import ram_limit
+from diagnose.memory.host.reading import ram_limit
 from diagnose.profiling.background import BackgroundRecording
 from diagnose.profiling.recording import SUFFIX, Writer, numbered
 from diagnose.profiling.summary import summarise
 from diagnose.profiling.text import as_text
+from diagnose.system.console import printable
 
 __all__ = ["MemoryCallback"]
 

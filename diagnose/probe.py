@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from diagnose.devices.target import Target
-from diagnose.devices.trace import Trace
-from diagnose.evidence import Evidence, Site
-from diagnose.host.record import Study
-from diagnose.ipu.records import Outline
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
-from diagnose.pictures import Pictures
-from diagnose.result import DeviceMemory, HostMemory, IpuMemory, LimitSource, RankMemory, Severity, Status
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.record import Study
+from diagnose.memory.ipu.records import Outline
+from diagnose.records.coverage import Coverage as Coverage
+from diagnose.records.evidence import Evidence, Site
+from diagnose.records.pictures import Pictures
+from diagnose.records.result import DeviceMemory, HostMemory, IpuMemory, LimitSource, RankMemory, Severity
 
 Capability = Literal["training", "trace", "samples", "outline"]  # What one kind of rehearsal sees.
 
@@ -82,15 +83,6 @@ class Rule:
     @property
     def summary(self) -> str:
         return self.explanation.strip().splitlines()[0]
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """A probe's status if it has no finding."""
-
-    status: Status
-    reason: str | None = None
-    details: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

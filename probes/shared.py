@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from importlib import resources
 
-from diagnose.evidence import Evidence, Run, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.probe import Case
+from diagnose.records.evidence import Evidence, Run, TrainerSetup
 
 NO_TRAINING = "the job ended without training. If it needs arguments, they go after `--`"
 

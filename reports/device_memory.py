@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from diagnose.devices.trace import Shape
-from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory, RankMemory
-from diagnose.sizes import format_size
+from diagnose.memory.device.trace import Shape
+from diagnose.records.result import Batches, DeviceMemory, Lengths, PhaseMemory, RankMemory
+from diagnose.records.sizes import format_size
 
 from .needs import on_device
 

@@ -4,7 +4,7 @@ import sys
 
 from rich.console import Console
 
-from diagnose.result import Result
+from diagnose.records.result import Result
 
 from .terminal import TerminalReporter
 

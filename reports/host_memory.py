@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from diagnose.result import HostMemory
-from diagnose.sizes import format_size
+from diagnose.records.result import HostMemory
+from diagnose.records.sizes import format_size
 
 from .device_memory import BAR_WIDTH
 

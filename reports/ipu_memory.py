@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diagnose.devices.trace import Shape
-from diagnose.result import IpuMemory, IpuProgram
-from diagnose.sizes import MIB, format_size
+from diagnose.memory.device.trace import Shape
+from diagnose.records.result import IpuMemory, IpuProgram
+from diagnose.records.sizes import MIB, format_size
 
 _CELLS = 24  # Up to the limit.
 _BEYOND = 6

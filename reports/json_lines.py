@@ -1,8 +1,8 @@
 """One JSON object for each input, one a line."""
 
-from diagnose import saved
 from diagnose.privacy import shareable
-from diagnose.result import Result
+from diagnose.records import saved
+from diagnose.records.result import Result
 
 from .quiet import QuietReporter
 

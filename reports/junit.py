@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from diagnose.privacy import shareable
-from diagnose.result import ProbeResult, Result
+from diagnose.records.result import ProbeResult, Result
 
 from .plain import render_findings
 from .quiet import DocumentReporter

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diagnose.result import DeviceMemory, HostMemory, IpuMemory, Memory, Result
-from diagnose.sizes import format_size
+from diagnose.records.result import DeviceMemory, HostMemory, IpuMemory, Memory, Result
+from diagnose.records.sizes import format_size
 
 from .versions import DEVICE_PROBES, HOST_PROBES, When, foremost, on_disk, versions
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 
 from diagnose.privacy import shareable
-from diagnose.result import Result
+from diagnose.records.result import Result
 
 from .terminal import TerminalReporter
 

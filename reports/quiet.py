@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from diagnose.result import Finding, Result
+from diagnose.records.result import Finding, Result
 
 
 class QuietReporter:

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from diagnose.privacy import shareable
-from diagnose.result import Finding, Result
+from diagnose.records.result import Finding, Result
 
 from .quiet import DocumentReporter
 from .words import fix_state, location

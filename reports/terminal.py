@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from diagnose.errors import ExitCode
 from diagnose.privacy import without_secrets
-from diagnose.result import Finding, Fix, IpuMemory, ProbeResult, Result
+from diagnose.records.errors import ExitCode
+from diagnose.records.result import Finding, Fix, IpuMemory, ProbeResult, Result
 from diagnose.secrets import redact
 
 from . import host_memory, ipu_memory

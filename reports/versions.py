@@ -4,8 +4,8 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import TypeVar
 
-from diagnose.pictures import Pictures
-from diagnose.result import Memory, Result
+from diagnose.records.pictures import Pictures
+from diagnose.records.result import Memory, Result
 
 T = TypeVar("T")
 

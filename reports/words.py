@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from diagnose.result import Finding, Fix, Result
-from diagnose.sizes import format_size
+from diagnose.records.result import Finding, Fix, Result
+from diagnose.records.sizes import format_size
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LABELS = {"longest_row": "index of the long row"}

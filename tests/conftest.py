@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from diagnose.engine.registry import load_probes
 from diagnose.jobs.job import load_job
-from diagnose.registry import load_probes
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

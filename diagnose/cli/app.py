@@ -13,7 +13,7 @@ from typing import Any, TextIO, cast
 import typer
 
 from diagnose.cli.words import own_and_theirs
-from diagnose.errors import ExitCode, UsageError
+from diagnose.records.errors import ExitCode, UsageError
 from diagnose.secrets import redact, remember_arguments
 
 # Each a function in the module of its name. `--help` imports them all, so they import their work only when run.

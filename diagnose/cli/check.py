@@ -57,8 +57,8 @@ def check(
 ) -> None:
     """Rehearse a job and report what will go wrong. The script's own arguments go after `--`."""
     from diagnose.cli.checking import Checking, Output
+    from diagnose.engine.session import Choices
     from diagnose.privacy import Disclosure
-    from diagnose.session import Choices
 
     output = Output(output_format, html, Disclosure(private, include_data))
     checking = Checking(Choices.among(context.params), inputs or [], context.obj, output)

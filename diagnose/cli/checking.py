@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from diagnose.cli import report_options
-from diagnose.errors import ExitCode, UsageError
-from diagnose.html_file import require_writable
+from diagnose.engine.html_file import require_writable
+from diagnose.engine.registry import load_reporter
+from diagnose.engine.session import Choices, Plan, Session
+from diagnose.engine.settings import settings_file
+from diagnose.engine.watch import Watched, wait_for_saves
 from diagnose.inputs.preparation import split_inputs
 from diagnose.jobs.job import Job
 from diagnose.privacy import Disclosure
-from diagnose.registry import load_reporter
-from diagnose.result import Result, overall_exit_code
-from diagnose.session import Choices, Plan, Session
-from diagnose.settings import settings_file
-from diagnose.watch import Watched, wait_for_saves
+from diagnose.records.errors import ExitCode, UsageError
+from diagnose.records.result import Result, overall_exit_code
 
 _WHOLE_DOCUMENTS = ("sarif", "junit")
 

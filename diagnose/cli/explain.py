@@ -7,8 +7,8 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from diagnose.console import printable, terminal_width
-from diagnose.errors import ExitCode, UsageError
+from diagnose.records.errors import ExitCode, UsageError
+from diagnose.system.console import printable, terminal_width
 
 
 def explain(

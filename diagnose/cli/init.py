@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from diagnose.errors import UsageError
+from diagnose.records.errors import UsageError
 
 SCHEMA_FILE = "diagnose.schema.json"
 
@@ -26,7 +26,7 @@ def _as_toml(text: str) -> str:
 def _starter(suffix: str) -> str:
     from importlib import resources
 
-    text = resources.files("diagnose.dialects").joinpath("starter.yaml").read_text(encoding="utf-8")
+    text = resources.files("diagnose.inputs.dialects").joinpath("starter.yaml").read_text(encoding="utf-8")
     if suffix == ".json":
         import yaml
 
@@ -41,7 +41,7 @@ def init(
     schema: Annotated[bool, typer.Option("--schema", help="Only print the JSON Schema.")] = False,
 ) -> None:
     """Write a commented config to start from, and beside it the JSON Schema for editors."""
-    from diagnose.dialects.schema import json_schema
+    from diagnose.inputs.dialects.schema import json_schema
 
     schema_text = json.dumps(json_schema(), indent=2) + "\n"
     if schema:

@@ -7,13 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from diagnose.cli import report_options
-from diagnose.console import printable
-from diagnose.errors import ExitCode, UsageError
 from diagnose.jobs.job import load_job
 from diagnose.profiling.recording import SUFFIX, Writer, load_recording, numbered
 from diagnose.profiling.summary import Summary, summarise
 from diagnose.profiling.text import as_text
-from diagnose.sizes import parse_size
+from diagnose.records.errors import ExitCode, UsageError
+from diagnose.records.sizes import parse_size
+from diagnose.system.console import printable
 
 _KILLED_BY_SIGNAL = 128  # Plus the signal's number, as in a shell.
 
@@ -31,7 +31,7 @@ def run_or_show(
     if limit == 0:
         raise UsageError("--ram must be above 0, such as 16GiB.")
     if html:
-        from diagnose.html_file import require_writable  # Its imports would delay every profiled job.
+        from diagnose.engine.html_file import require_writable  # Its imports would delay every profiled job.
 
         require_writable(html)
     if show is not None:
@@ -63,7 +63,7 @@ def _run(
     script: str, arguments: list[str], output: Path | None, memray: bool, limit: int | None, html: Path | None
 ) -> int:
     # Imported here, so that the other commands start without psutil.
-    from diagnose.host.reading import ram_limit
+    from diagnose.memory.host.reading import ram_limit
     from diagnose.profiling.launch import record
 
     job = load_job(script, arguments)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from diagnose.result import Result
+    from diagnose.records.result import Result
 
 Format = Annotated[str | None, typer.Option("--format", metavar="text|json|sarif|junit", help="[default: text]")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained report with pictures.")]
@@ -19,7 +19,7 @@ IncludeData = Annotated[
 
 
 def save_html(results: Sequence["Result"], path: Path) -> None:
-    from diagnose.html_file import write_html  # A profiled job would wait for it.
+    from diagnose.engine.html_file import write_html  # A profiled job would wait for it.
 
     write_html(results, path)
     print(f"The report is in {path}", file=sys.stderr)

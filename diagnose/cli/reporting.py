@@ -4,17 +4,17 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from diagnose import saved
 from diagnose.cli import report_options
-from diagnose.errors import UsageError
-from diagnose.html_file import require_writable
+from diagnose.engine.html_file import require_writable
+from diagnose.engine.registry import load_reporter
 from diagnose.privacy import Disclosure
 from diagnose.profiling.recording import FORMAT, load_recording
 from diagnose.profiling.result import as_result
 from diagnose.profiling.summary import summarise
-from diagnose.registry import load_reporter
-from diagnose.result import Result
-from diagnose.sizes import MIB
+from diagnose.records import saved
+from diagnose.records.errors import UsageError
+from diagnose.records.result import Result
+from diagnose.records.sizes import MIB
 
 _MAX_BYTES = 256 * MIB
 _FORMAT_WITHIN = 64

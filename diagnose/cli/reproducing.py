@@ -7,23 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from diagnose.cli import report_options
-from diagnose.devices.choice import choose_target, presets
 from diagnose.engine.check import Checker, Options
-from diagnose.errors import ExitCode, UsageError
-from diagnose.evidence import Evidence
-from diagnose.host.reading import ram_limit
-from diagnose.host.record import Sampling
-from diagnose.html_file import require_writable
+from diagnose.engine.html_file import require_writable
+from diagnose.engine.registry import load_probes, load_reporter
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.program import Program
+from diagnose.memory.device.choice import choose_target, presets
+from diagnose.memory.host.reading import ram_limit
+from diagnose.memory.host.record import Sampling
 from diagnose.privacy import Disclosure
 from diagnose.probe import Case, Placing, Probe, Tracing
-from diagnose.registry import load_probes, load_reporter
-from diagnose.rehearsal.client import Rehearser
+from diagnose.records.errors import ExitCode, UsageError
+from diagnose.records.evidence import Evidence
+from diagnose.records.result import Result
+from diagnose.records.sizes import MIB, format_size
 from diagnose.rehearsal.protocol import Fidelity
-from diagnose.result import Result
-from diagnose.scratch import Scratch
-from diagnose.sizes import MIB, format_size
+from diagnose.runner.client import Rehearser
+from diagnose.system.scratch import Scratch
 
 
 def show_examples(probe: str | None, html: Path | None, disclosure: Disclosure) -> ExitCode:

@@ -9,8 +9,8 @@ def rule(code: Annotated[str | None, typer.Argument(help="Leave it out to list e
     """Explain a rule."""
     from rich.console import Console
 
+    from diagnose.engine.registry import load_probes
     from diagnose.engine.selection import all_rules, unknown_code
-    from diagnose.registry import load_probes
 
     probes = load_probes()
     rules = all_rules(probes)

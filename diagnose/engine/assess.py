@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from diagnose.engine import crash
-from diagnose.evidence import Evidence
+from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
 from diagnose.probe import Case, Effect, Probe, Problem, Rule
+from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.protocol import Fidelity
 
 Key = tuple[str, str]
@@ -59,7 +60,7 @@ def apply_rules(probes: Sequence[Probe], case: Case) -> Assessment:
     found = list(unique.values())
     if evidence.crash and not any(each.problem.explains_crash for each in found):
         found += [Found(crash.probe_of(evidence.crash), crash.RULE, problem) for problem in crash.check(case)]
-    if recipe := case.program.job.recipe:
+    if recipe := recipe_of(case.program.job):
         found = [replace(each, problem=recipe.translated(each.problem)) for each in found]
         found = [each for each in found if not recipe.left_out(each.probe, evidence)]
     return Assessment(case, found)

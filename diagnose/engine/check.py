@@ -4,9 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from diagnose.devices.choice import any_gpu
-from diagnose.devices.target import Target
-from diagnose.devices.trace import Trace
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.figures import add_figures
 from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
@@ -15,19 +12,23 @@ from diagnose.engine.model_trace import trace_for
 from diagnose.engine.repair import Repair
 from diagnose.engine.sampling import Sampler, first_sampling
 from diagnose.engine.selection import Selection, is_silenced
-from diagnose.evidence import Evidence, Site
 from diagnose.fixes.apply import NotWritten, write_job
-from diagnose.host.machine import machine_for
-from diagnose.host.record import SampledRun, Sampling
+from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
+from diagnose.memory.device.choice import any_gpu
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.machine import machine_for
+from diagnose.memory.host.record import SampledRun, Sampling
 from diagnose.privacy import without_secrets
+from diagnose.privacy.secrets_in_files import secrets_of
 from diagnose.probe import Case, Coverage, Probe
-from diagnose.rehearsal.client import DEFAULT_TIMEOUT, Rehearser
+from diagnose.records.evidence import Evidence, Site
+from diagnose.records.result import Finding, ProbeResult, Result
 from diagnose.rehearsal.protocol import Fidelity, Reply
-from diagnose.result import Finding, ProbeResult, Result
+from diagnose.runner.client import DEFAULT_TIMEOUT, Rehearser
 from diagnose.secrets import remember, remember_arguments
-from diagnose.secrets.in_files import secrets_of
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Checker:
         def wanted(found: Found, site: Site | None) -> bool:
             return self.options.selection.includes(found.rule.code) and not is_silenced(job, site, found.rule.code)
 
-        job = job.recipe.job(job, self.options.target) if job.recipe else job  # A tool's defaults may depend on it.
+        if recipe := recipe_of(job):
+            job = recipe.job(job, self.options.target)  # A tool's defaults may depend on it.
         remember(secrets_of(job))
         remember_arguments(job.arguments)
         program = Program(job)

@@ -16,8 +16,8 @@ There is no automatic fix.
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Evidence, Stop
 from diagnose.probe import Case, Effect, Problem, Rule
+from diagnose.records.evidence import Evidence, Stop
 
 _IN_A_STEP = ("forward", "loss", "backward")
 _PROBE_BY_PHASE = {"setup": "setup", "evaluation": "eval", "metrics": "eval"}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from diagnose.engine.repair import Repair
-from diagnose.pictures import Pictures
 from diagnose.probe import Case, Probe
-from diagnose.result import Fixed, Memory, Result
+from diagnose.records.pictures import Pictures
+from diagnose.records.result import Fixed, Memory, Result
 
 
 def add_figures(result: Result, probes: Sequence[Probe], repair: Repair) -> None:

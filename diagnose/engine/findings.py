@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from diagnose.engine.repair import Tracked
-from diagnose.evidence import Evidence, Site
+from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.job import Job
 from diagnose.probe import Coverage
-from diagnose.result import ExcerptLine, Finding
+from diagnose.records.evidence import Evidence, Site
+from diagnose.records.result import ExcerptLine, Finding
 from diagnose.secrets import redact
 
 _MAX_LINE = 240
@@ -67,8 +68,8 @@ def rehearsal_notes(job: Job, evidence: Evidence) -> Iterator[str]:
         "full": "on the full-shape model with random weights",
         "weightless": "on the full-shape model without weights",
     }
-    if job.recipe and job.recipe.file and (evidence.stop or evidence.finished):
-        yield f"as {job.recipe.dialect.NAME}"
+    if (recipe := recipe_of(job)) and recipe.file and (evidence.stop or evidence.finished):
+        yield f"as {recipe.dialect.NAME}"
     if evidence.model_shape:
         yield shapes[evidence.model_shape]
     if evidence.made_up_data:

@@ -1,7 +1,7 @@
 """Hooks that failed in the rehearsals that a probe reads. Its silence then proves nothing."""
 
-from diagnose.evidence import Gap
 from diagnose.probe import Capability, Case, Probe
+from diagnose.records.evidence import Gap
 
 
 def _gaps(case: Case, capability: Capability) -> list[Gap]:

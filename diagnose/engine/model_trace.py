@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from diagnose.devices.choice import any_gpu
-from diagnose.devices.target import Target
-from diagnose.devices.trace import Trace
-from diagnose.host.forecast import MODEL, Forecast
-from diagnose.host.record import Study
-from diagnose.sizes import MIB
+from diagnose.memory.device.choice import any_gpu
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.forecast import MODEL, Forecast
+from diagnose.memory.host.record import Study
+from diagnose.records.sizes import MIB
 
 _SMALL_STEP = 128 * MIB  # Less is lost among the imports, and is not worth the seconds that a trace takes.
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from diagnose.engine.assess import Assessment, Assessor, Found, Key
 from diagnose.engine.verify import Verdict, judge
-from diagnose.errors import UsageError
-from diagnose.evidence import Site
 from diagnose.fixes.patch import Patch
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Edit
 from diagnose.privacy.sorting import DataSorter
 from diagnose.probe import Candidate
-from diagnose.result import Fix
+from diagnose.records.errors import UsageError
+from diagnose.records.evidence import Site
+from diagnose.records.result import Fix
 
 _MAX_CANDIDATES = 6
 _TELLING_START = 40  # A figure may hold an exception that is cut short.

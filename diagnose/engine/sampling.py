@@ -4,18 +4,19 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from diagnose.devices.target import Target
-from diagnose.evidence import Evidence
-from diagnose.host.bounds import Constant, large_constants
-from diagnose.host.forecast import DATA, Forecast, Part
-from diagnose.host.keepers import is_bounded, loop_at
-from diagnose.host.machine import Machine
-from diagnose.host.record import HOST_DATA, Bound, SampledRun, Sampling, Study
+from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of
 from diagnose.jobs.program import Program
-from diagnose.result import LimitSource
-from diagnose.sizes import MIB
+from diagnose.memory.device.target import Target
+from diagnose.memory.host.bounds import Constant, large_constants
+from diagnose.memory.host.forecast import DATA, Forecast, Part
+from diagnose.memory.host.keepers import is_bounded, loop_at
+from diagnose.memory.host.machine import Machine
+from diagnose.memory.host.record import HOST_DATA, Bound, SampledRun, Sampling, Study
+from diagnose.records.evidence import Evidence
+from diagnose.records.result import LimitSource
+from diagnose.records.sizes import MIB
 
 Measure = Callable[[Job, Sequence[Sampling]], list[SampledRun]]
 
@@ -45,7 +46,8 @@ def first_sampling(job: Job, target: Target | None, machine: Machine, may_skip_l
         and not (target and (target.kind == "cpu" or target.is_here))
     ):
         return None
-    is_placed = job.recipe is not None and job.recipe.dialect.LOADS_ONTO_GPU
+    recipe = recipe_of(job)
+    is_placed = recipe is not None and recipe.dialect.LOADS_ONTO_GPU
     return Sampling(
         machine.ram, shallow=may_skip_layers, loads_onto_gpu=is_placed and (target is None or target.kind == "cuda")
     )

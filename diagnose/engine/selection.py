@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diagnose.engine import crash
-from diagnose.errors import UsageError
-from diagnose.evidence import Site
 from diagnose.jobs.job import Job
 from diagnose.probe import Probe, Rule
+from diagnose.records.errors import UsageError
+from diagnose.records.evidence import Site
 
 _IGNORE_COMMENT = re.compile(r"#\s*diagnose:\s*ignore(?:\[([^\]]*)\]|(?![\w\[]))")
 

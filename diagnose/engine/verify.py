@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from diagnose.engine.assess import Assessment, Found
 from diagnose.engine.crash import same_crash
-from diagnose.result import FixStatus
+from diagnose.records.result import FixStatus
 
 
 @dataclass(frozen=True)

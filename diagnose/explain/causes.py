@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from diagnose.explain import advice, gpu_causes, host_causes, mac_causes
 from diagnose.explain.records import Candidate, Cause, Kind, LoggedError, Verdict
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 
 def judge(error: LoggedError) -> Verdict:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from diagnose.explain import advice
 from diagnose.explain.records import Candidate, Cause, Figures, LoggedError, Verdict
-from diagnose.sizes import GIB, MIB, format_size
+from diagnose.records.sizes import GIB, MIB, format_size
 
 # The driver's context takes 0.1 to 1.4 GiB, and no job can have that back.
 _LARGEST_CONTEXT = 1.5 * GIB

@@ -2,7 +2,7 @@
 
 from diagnose.explain import advice
 from diagnose.explain.records import Candidate, Cause, Kind, LoggedError, Verdict
-from diagnose.sizes import GIB, TIB, format_size
+from diagnose.records.sizes import GIB, TIB, format_size
 
 # The message does not give the size of the RAM, so a request is judged by its size alone.
 _HUGE_REQUEST = 16 * GIB

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import BinaryIO
 
-from diagnose.errors import UsageError
+from diagnose.records.errors import UsageError
 
 BLOCK_BYTES = 2**18
 _TRACEBACK_CHARACTERS = 2**15

@@ -1,9 +1,9 @@
 """Causes on a Mac. Every figure there is this process's own, so no other application is ever blamed."""
 
-from diagnose.devices.limits import DEFAULT_RATIOS, LOW
 from diagnose.explain import advice
 from diagnose.explain.records import Candidate, Cause, LoggedError, Phase, Verdict
-from diagnose.sizes import GIB, format_size
+from diagnose.memory.device.limits import DEFAULT_RATIOS, LOW
+from diagnose.records.sizes import GIB, format_size
 
 _NOTABLE_OTHER_SHARE = 0.25
 _NEAR_THE_CAP = 0.95

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from diagnose.console import wrapped
 from diagnose.explain.records import Cause, Explanation, Kind, LoggedError, LogReport, Verdict
-from diagnose.result import SCHEMA
-from diagnose.sizes import format_size
+from diagnose.records.result import SCHEMA
+from diagnose.records.sizes import format_size
+from diagnose.system.console import wrapped
 
 _LISTED_LINES = 8
 _TITLES = {

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from diagnose.explain.records import Figures, Kind
-from diagnose.sizes import parse_size
+from diagnose.records.sizes import parse_size
 
 # Stands where a line ends between two digits, which may be one wrapped number or two numbers.
 DIGIT_BREAK = "\n"

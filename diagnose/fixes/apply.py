@@ -5,7 +5,7 @@ from pathlib import Path
 
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Generated
-from diagnose.whole_files import replace_files
+from diagnose.system.whole_files import replace_files
 
 _BY_HAND = "or apply the diff by hand."
 

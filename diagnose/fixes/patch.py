@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from diagnose.evidence import Site
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Edit
+from diagnose.records.evidence import Site
 
 
 @dataclass(frozen=True)

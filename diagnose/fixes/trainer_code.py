@@ -3,12 +3,12 @@
 import ast
 from collections.abc import Mapping
 
-from diagnose.evidence import Site, TrainerSetup
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.config_file import ConfigFile
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
+from diagnose.records.evidence import Site, TrainerSetup
 
 _POSITIONS = {"model": 0, "args": 1, "data_collator": 2, "train_dataset": 3, "eval_dataset": 4, "processing_class": 5}
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from diagnose.errors import UsageError
-from diagnose.ipu.fields import CONFIG_NAME, is_ipu_config
 from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, read_config
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.magics import SIZE_CONFIG
 from diagnose.jobs.overrides import Overrides
+from diagnose.jobs.sharding_files import is_accelerate_config, is_deepspeed_config
 from diagnose.jobs.source import Generated
-from diagnose.ranks.readers import is_accelerate_config, is_deepspeed_config
+from diagnose.memory.ipu.fields import CONFIG_NAME, is_ipu_config
+from diagnose.records.errors import UsageError
 
 _MAX_NAME = 1024
 
@@ -87,9 +87,9 @@ def overlay_kind(config: ConfigFile) -> str | None:
 
 
 def _recipe_job(name: str, config: ConfigFile | None, command: CommandLine, cwd: Path) -> Job:
-    from diagnose.dialects.own import Own  # A script's check has no use for them.
-    from diagnose.dialects.recipe import Recipe
-    from diagnose.dialects.recognition import dialect_of
+    from diagnose.inputs.dialects.own import Own  # A script's check has no use for them.
+    from diagnose.inputs.dialects.recipe import ConfigRecipe
+    from diagnose.inputs.dialects.recognition import dialect_of
 
     dialect = dialect_of(config.values, config.path.suffix.lower() in (".yaml", ".yml")) if config else Own
     if dialect is None:
@@ -98,14 +98,17 @@ def _recipe_job(name: str, config: ConfigFile | None, command: CommandLine, cwd:
             f"script that reads it, as in `diagnose check SCRIPT -- {name}`, or write a config with `diagnose init`."
         )
     job = replace(generated_job(name, "", cwd, [config] if config else []), command=command)
-    recipe = Recipe(job, dialect, str(config.path) if config else None)
+    recipe = ConfigRecipe(job, dialect, str(config.path) if config else None)
     return replace(job, entry=recipe.entry, recipe=recipe)
 
 
 def on_ipus(job: Job, ipu_config: str | None) -> Job:
     """The model and the batch of a config, to be placed."""
-    assert job.recipe
-    plan = job.recipe.plan
+    from diagnose.inputs.dialects.recipe import recipe_of
+
+    recipe = recipe_of(job)
+    assert recipe
+    plan = recipe.plan
     rows = plan.arguments.get("per_device_train_batch_size")
     overrides = Overrides(plan.model, plan.task, rows, plan.max_length, plan.max_target_length, job.overrides.mode)
     config = read_config(job.cwd / ipu_config, ipu_config) if ipu_config else None

@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from diagnose.devices.choice import choose_target
-from diagnose.devices.hardware import Hardware
-from diagnose.devices.target import Target
-from diagnose.errors import UsageError
 from diagnose.inputs.configs import is_config, load_input, on_ipus, overlay_kind, with_configs
+from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of, with_launcher
 from diagnose.jobs.overrides import Overrides
-from diagnose.ranks.readers import is_sharding_config
-from diagnose.sizes import parse_size
+from diagnose.jobs.sharding_files import is_sharding_config
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.device.hardware import Hardware
+from diagnose.memory.device.target import Target
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import parse_size
 
 Overlays = Mapping[str, str]  # Their files, by kind.
 
@@ -118,7 +119,7 @@ class Preparation:
         words = self._words(overlays)
         job = load_input(name, arguments, self.cwd, self.overrides, stand_ins, for_ipus=for_ipus, words=words)
         beside = Hardware("ipu", ipu_config=overlays["IPU"]) if "IPU" in overlays else Hardware()
-        named = job.recipe.plan.hardware if job.recipe else Hardware()
+        named = recipe.plan.hardware if (recipe := recipe_of(job)) else Hardware()
         hardware = self.given.over(beside.over(named.over(self.defaults)))
         if job.recipe and ((hardware.device or "").lower() == "ipu" or "IPU" in overlays):
             job = on_ipus(job, hardware.ipu_config)

@@ -10,8 +10,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
-from diagnose.evidence import Site
 from diagnose.jobs.source import Edit, Generated, splice
+from diagnose.records.evidence import Site
 
 _OPTION = re.compile(r"--([A-Za-z][\w.-]*)(?:=(.*))?|([A-Za-z][\w.]*)=(.*)", re.DOTALL)
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from diagnose.errors import UsageError
-from diagnose.evidence import Site
 from diagnose.jobs.json_spans import Span, members
 from diagnose.jobs.source import Edit, Source, splice
+from diagnose.records.errors import UsageError
+from diagnose.records.evidence import Site
 
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 MAX_BYTES = 2**20

@@ -7,18 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from diagnose.errors import UsageError
-from diagnose.evidence import Site
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile
 from diagnose.jobs.notebook import Notebook
 from diagnose.jobs.overrides import Overrides
+from diagnose.jobs.recipe import Recipe
 from diagnose.jobs.source import Edit, Generated, Source
-
-if TYPE_CHECKING:
-    from diagnose.dialects.recipe import Recipe
+from diagnose.records.errors import UsageError
+from diagnose.records.evidence import Site
 
 S = TypeVar("S", bound=Source)
 
@@ -38,7 +36,7 @@ class Job:
     launcher: Sequence[str] = ()  # Among the configs: the one for its launcher, then any that that one names.
     overrides: Overrides = field(default_factory=Overrides)
     command: CommandLine | None = None
-    recipe: "Recipe | None" = None  # What a generated Trainer script was made from.
+    recipe: Recipe | None = None  # What a generated Trainer script was made from.
     argument_file: str | None = None  # Among the configs: the one that a script reads its training arguments from.
     trusts_remote_code: bool = False  # Only the user's own option sets it.
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from diagnose.errors import UsageError
+from diagnose.jobs import sharding_files
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.job import Job
-from diagnose.ranks import readers
-from diagnose.ranks.records import Launch
+from diagnose.records.errors import UsageError
+from diagnose.records.sharding import Launch
 
 
 def launch_of(job: Job) -> Launch | None:
@@ -14,15 +14,16 @@ def launch_of(job: Job) -> Launch | None:
     if not job.launcher:
         return None
     try:
-        return readers.launch_of(*(job.configs[file].values for file in job.launcher))
-    except readers.BadSetting as error:
+        return sharding_files.launch_of(*(job.configs[file].values for file in job.launcher))
+    except sharding_files.BadSetting as error:
         raise UsageError(f"{job.display_name(job.launcher[-1])}: {error}. Correct that first.") from None
 
 
 def _with_file(job: Job, name: str) -> Job:
     config = read_config(job.cwd / name, name)
     if not (
-        readers.is_deepspeed_config(config.values) or (not job.launcher and readers.is_accelerate_config(config.values))
+        sharding_files.is_deepspeed_config(config.values)
+        or (not job.launcher and sharding_files.is_accelerate_config(config.values))
     ):
         raise UsageError(
             f"{name} is neither an accelerate config nor DeepSpeed's: it has no `distributed_type` and no "

@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
-from diagnose.errors import UsageError
 from diagnose.jobs.json_spans import children, members
 from diagnose.jobs.magics import mask_cell, mask_damaged, syntax_error
 from diagnose.jobs.source import Damage, Edit, Source, splice, split_lines, unified_diff
+from diagnose.records.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import astuple, dataclass, fields
 from typing import Literal
 
-from diagnose.errors import UsageError
+from diagnose.records.errors import UsageError
 
 # The class of transformers that builds each.
 TASKS = {

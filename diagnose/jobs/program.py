@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from diagnose.evidence import Built, Site
 from diagnose.jobs.job import Job, absolute_module
 from diagnose.jobs.source import Source
+from diagnose.records.evidence import Built, Site
 
 N = TypeVar("N", bound=ast.AST)
 Located = ast.expr | ast.stmt | ast.keyword | ast.alias | ast.arg

@@ -14,8 +14,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
-from diagnose.errors import UsageError
 from diagnose.jobs.magics import mask_magics, parse
+from diagnose.records.errors import UsageError
 
 _CELL_MARKER = re.compile(r"^#\s*(%%|In\[)", re.MULTILINE)
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import pytest
 
-from diagnose.errors import UsageError
 from diagnose.plugin.usage import largest, measured
-from diagnose.sizes import MIB, format_size
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import MIB, format_size
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from typing import Any
 import pytest
 
 from diagnose import api
-from diagnose.errors import UsageError
 from diagnose.plugin import DEVICE_MARKER, HOST_MARKER
 from diagnose.plugin.usage import largest, measured
 from diagnose.privacy import shareable
-from diagnose.result import Result
+from diagnose.records.errors import UsageError
+from diagnose.records.result import Result
+from diagnose.records.sizes import format_size, parse_size
 from diagnose.secrets import redact
-from diagnose.sizes import format_size, parse_size
 
 
 def _limit(item: pytest.Item, name: str) -> int | None:

@@ -5,12 +5,13 @@ from typing import Any
 
 import pytest
 
-from diagnose import api, saved
-from diagnose.errors import UsageError
-from diagnose.html_file import require_writable, write_html
+from diagnose import api
+from diagnose.engine.html_file import require_writable, write_html
 from diagnose.plugin.listing import disclosure_of, refuse_scripts
 from diagnose.privacy import shareable
-from diagnose.result import Result
+from diagnose.records import saved
+from diagnose.records.errors import UsageError
+from diagnose.records.result import Result
 
 _ATTRIBUTE = "diagnose_results"
 

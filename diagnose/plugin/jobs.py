@@ -9,14 +9,14 @@ from typing import Any
 import pytest
 
 from diagnose import api
-from diagnose.errors import UsageError
+from diagnose.engine.registry import render_findings
+from diagnose.engine.session import Session
 from diagnose.plugin.listing import Listed, disclosure_of, listed_jobs
 from diagnose.privacy import shareable
 from diagnose.privacy.first_release import without_quotations
-from diagnose.registry import render_findings
-from diagnose.result import Result
+from diagnose.records.errors import UsageError
+from diagnose.records.result import Result
 from diagnose.secrets import redact
-from diagnose.session import Session
 
 
 class Jobs:

@@ -13,10 +13,10 @@ import typer
 
 from diagnose.cli.check import check
 from diagnose.cli.words import own_and_theirs
-from diagnose.errors import UsageError
+from diagnose.engine.session import Choices, Plan
 from diagnose.privacy import Disclosure
+from diagnose.records.errors import UsageError
 from diagnose.secrets import redact, remember_arguments
-from diagnose.session import Choices, Plan
 
 _OWN_WAYS = {
     "html": "--diagnose-html",

@@ -13,10 +13,10 @@ from typing import Any
 
 import psutil
 
-from diagnose.errors import UsageError
-from diagnose.host.allocations import anonymous_at_peak, peak_tracker
-from diagnose.host.reading import own_bytes, private_bytes
-from diagnose.sizes import format_size
+from diagnose.memory.host.allocations import anonymous_at_peak, peak_tracker
+from diagnose.memory.host.reading import own_bytes, private_bytes
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import format_size
 
 _SHOWN = 10
 _SAMPLE_SECONDS = 0.01

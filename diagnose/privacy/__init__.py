@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from diagnose.errors import UsageError
-from diagnose.pictures import Pictures
 from diagnose.privacy import first_release
 from diagnose.privacy.texts import changed_in_place, with_texts
-from diagnose.result import Finding, Fix, Result
+from diagnose.records.errors import UsageError
+from diagnose.records.pictures import Pictures
+from diagnose.records.result import Finding, Fix, Result
 from diagnose.secrets import redact
 
 _LEFT_OUT = "the reason is left out, since it may quote the job"

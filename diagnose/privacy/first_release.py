@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from diagnose.privacy.texts import HIDDEN, with_texts
-from diagnose.result import Result
+from diagnose.records.result import Result
 from diagnose.secrets.forms import MASK
 
 _AFTER_AN_EXCEPTION = r"(?=, which the rehearsal's|, perhaps for lack of|\. No sample can|$)"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
 from typing import Any
 
-from diagnose.evidence import Evidence, Quotation, Stop
 from diagnose.probe import Case
+from diagnose.records.evidence import Evidence, Quotation, Stop
 from diagnose.secrets import shared_start
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Invalid): (.+)", re.DOTALL)

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from diagnose.data_values import CLOSING, OPENING
-from diagnose.evidence import Quotation
 from diagnose.jobs.job import Job
 from diagnose.privacy.literals import data_as_written
 from diagnose.privacy.quotations import evidence_of, forms_of, places_of, quotations_of
 from diagnose.privacy.texts import HIDDEN, changed_in_place, is_diff, with_texts
 from diagnose.privacy.wording import Span, Wording
 from diagnose.probe import Case
-from diagnose.result import Result
+from diagnose.records.data_values import CLOSING, OPENING
+from diagnose.records.evidence import Quotation
+from diagnose.records.result import Result
 from diagnose.secrets import redact
 from diagnose.secrets.forms import MASK
 

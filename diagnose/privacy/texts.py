@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
-from diagnose.data_values import Datum
-from diagnose.result import ProbeResult
+from diagnose.records.data_values import Datum
+from diagnose.records.result import ProbeResult
 
 T = TypeVar("T")
 

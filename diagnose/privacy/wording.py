@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from diagnose.evidence import Quotation
 from diagnose.jobs.config_file import ConfigFile
 from diagnose.jobs.job import Job
 from diagnose.privacy import literals
+from diagnose.records.evidence import Quotation
 
 Span = tuple[int, int]
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from diagnose.host.reading import own_bytes, proportional_bytes
+from diagnose.memory.host.reading import own_bytes, proportional_bytes
 
 # After each costly reading, wait for this many times the CPU time that it took.
 _LIST_PAUSE, _WALK_PAUSE, _URGENT_WALK_PAUSE = 500, 400, 25

@@ -8,7 +8,7 @@ from typing import Any
 
 from diagnose.profiling.marks import Phase
 from diagnose.profiling.tracker import Tracker
-from diagnose.rehearsal.patches import Patches
+from diagnose.system.imports import ImportWatcher
 
 # Module, class, method. A subclass's `evaluate` and `predict` end up in these too.
 _WHOLE_CALLS = (
@@ -24,7 +24,7 @@ class Hooks:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._undo = ExitStack()
-        self._imports = Patches(gaps=[])  # Its hooks report their own failures.
+        self._imports = ImportWatcher()
         self._when_imported("torch", self._hook_torch)
         for module, owner, name, phase in _WHOLE_CALLS:
             self._when_imported(module, functools.partial(self._hook_whole_call, owner, name, phase))

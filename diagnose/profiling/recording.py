@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from diagnose.errors import UsageError
+from diagnose.records.errors import UsageError
 from diagnose.secrets import redact
 
 FORMAT = "diagnose-profile"

@@ -1,11 +1,11 @@
 """A recording as a Result, for the HTML report."""
 
-from diagnose.pictures import Profile, ProfileSeries, Reading
 from diagnose.profiling import text
 from diagnose.profiling.marks import Phase
 from diagnose.profiling.recording import Recording
 from diagnose.profiling.summary import Series, Summary
-from diagnose.result import Result
+from diagnose.records.pictures import Profile, ProfileSeries, Reading
+from diagnose.records.result import Result
 
 _STRETCHES = 300
 

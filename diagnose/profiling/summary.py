@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from diagnose.profiling.growth import Point, Trend, can_judge, steady_growth
 from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 # Bytes, and a share of what is held. Heaps creep by themselves, while tensors are counted exactly.
 _LEAST_RISE = {HOST: (64 * MIB, 0.05), ALLOCATED: (16 * MIB, 0.01), RESERVED: (256 * MIB, 0.1)}

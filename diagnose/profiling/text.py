@@ -3,12 +3,12 @@
 import signal
 from collections.abc import Iterator
 
-from diagnose.console import printable, terminal_width, wrapped
 from diagnose.profiling.growth import FEWEST_STEPS
 from diagnose.profiling.marks import Phase
 from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording
 from diagnose.profiling.summary import Growth, Series, Summary
-from diagnose.sizes import KIB, MIB, format_size
+from diagnose.records.sizes import KIB, MIB, format_size
+from diagnose.system.console import printable, terminal_width, wrapped
 
 _NEARLY_FULL = 0.8
 _ORDER = [phase.name.lower() for phase in Phase]

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from diagnose.evidence import Site, Swallowed
 from diagnose.jobs.magics import HOOK
 from diagnose.jobs.model_work import MODEL_WORK, calls_any
 from diagnose.jobs.program import last_name
+from diagnose.records.evidence import Site, Swallowed
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import quoted, users_frames
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from diagnose.ranks.records import Counts
+from diagnose.records.sharding import Counts
 
 _MIXES_TOKENS = re.compile("Attention|Attn|Mixer")
 

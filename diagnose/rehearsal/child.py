@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from diagnose.evidence import Evidence, Stop
+from diagnose.records.evidence import Evidence, Stop
 from diagnose.rehearsal import guard, script, stops
 from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.protocol import REVIVE, Fidelity, Reply, Request, encode

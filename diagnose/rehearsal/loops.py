@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.evidence import PeriodicBranch, Site
 from diagnose.jobs.magics import HOOK
+from diagnose.records.evidence import PeriodicBranch, Site
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.stage import Stage
 

@@ -4,16 +4,15 @@ Hooks are strict. One that cannot be set leaves a gap in the evidence, and if it
 """
 
 import functools
-import importlib.machinery
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, TypeVar
 
-from diagnose.evidence import Gap
+from diagnose.records.evidence import Gap
+from diagnose.system.imports import ImportWatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,8 +50,7 @@ class Patches:
         self._gaps = gaps
         self._for_guard = False
         self._replaced: dict[int, tuple[Any, Any]] = {}
-        self._waiting: dict[str, list[Callable[[ModuleType], object]]] = {}
-        sys.meta_path.insert(0, self)
+        self._imports = ImportWatcher()
 
     @contextmanager
     def for_guard(self, is_guard: bool = True) -> Iterator[None]:
@@ -129,21 +127,4 @@ class Patches:
             with self.for_guard(is_guard), self.adapting(name):
                 callback(module)
 
-        if name in sys.modules:
-            adapt(sys.modules[name])
-        else:
-            self._waiting.setdefault(name, []).append(adapt)
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._waiting else None
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_then_patch(module: ModuleType) -> None:
-            execute(module)
-            for callback in self._waiting.pop(name, []):
-                callback(module)
-
-        spec.loader.exec_module = execute_then_patch  # type: ignore[method-assign]
-        return spec
+        self._imports.when_imported(name, adapt)

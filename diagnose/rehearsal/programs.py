@@ -5,7 +5,7 @@ import re
 import subprocess
 from typing import Any
 
-from diagnose.evidence import Built
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.stage import Stage
 
 _SCRIPT = re.compile(r"[\w.-]+\.(?:py|sh|ipynb)\b")

@@ -8,13 +8,13 @@ from enum import StrEnum
 from functools import cache
 from typing import Any, TypeVar
 
-from diagnose.devices.target import Target
-from diagnose.devices.trace import Trace
-from diagnose.evidence import Evidence
-from diagnose.host.record import SampledRun, Sampling
-from diagnose.ipu.records import Outline
 from diagnose.jobs.overrides import Overrides
-from diagnose.ranks.records import Launch
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.record import SampledRun, Sampling
+from diagnose.memory.ipu.records import Outline
+from diagnose.records.evidence import Evidence
+from diagnose.records.sharding import Launch
 
 REVIVE = "__diagnose_revive__"  # A builtin in the rehearsal of a live Trainer.
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from enum import Enum, EnumType
 
-from diagnose.evidence import Quotation
+from diagnose.records.evidence import Quotation
 from diagnose.rehearsal.stage import Stage
 
 _NEAREST_FRAMES = 3  # A message is often built a call or two above the line that raises it.

@@ -19,7 +19,7 @@ import cloudpickle
 import torch
 from transformers import Trainer
 
-from diagnose.errors import UsageError
+from diagnose.records.errors import UsageError
 from diagnose.rehearsal.protocol import REVIVE
 
 FILE_NAME = "trainer.pickle"

@@ -12,11 +12,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from diagnose.devices.target import Target
-from diagnose.devices.trace import Trace
-from diagnose.evidence import Built, Evaluation, Evidence, Phase, Site
-from diagnose.host.record import SampledRun
-from diagnose.ipu.records import Outline
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.record import SampledRun
+from diagnose.memory.ipu.records import Outline
+from diagnose.records.evidence import Built, Evaluation, Evidence, Phase, Site
 from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.patches import Patches
 from diagnose.rehearsal.protocol import LIMITS, Fidelity, Reply, Request, encode

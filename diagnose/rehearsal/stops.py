@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from diagnose.evidence import Site, Stop, StopKind
+from diagnose.records.evidence import Site, Stop, StopKind
 from diagnose.rehearsal.patches import Unguarded, gap_in
 from diagnose.rehearsal.quoting import quotations_of
 from diagnose.rehearsal.stage import Stage
-from diagnose.scratch import full_disk_message, tells_of_full_disk
 from diagnose.secrets import redact
+from diagnose.system.scratch import full_disk_message, tells_of_full_disk
 
 RATE_LIMITED = "the Hub answers 429, too many requests"
 _NEEDS_HARDWARE = re.compile(

@@ -1,7 +1,7 @@
 """Jobs that run out of memory on a GPU or a Mac, predicted from a trace on a CPU."""
 
-from diagnose.devices.limits import invalid_watermark
-from diagnose.devices.trace import Trace
+from diagnose.memory.device.limits import invalid_watermark
+from diagnose.memory.device.trace import Trace
 from diagnose.probe import Case, Coverage, Probe, Tracing
 
 from ..shared import NO_TRAINING, example_of, listed, why_skipped, why_unfinished

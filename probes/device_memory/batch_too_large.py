@@ -23,7 +23,7 @@ truncation; lower precision; and LoRA.
 from collections.abc import Iterator
 
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .job_code import JobCode
 from .loads import everything_fits, overloaded

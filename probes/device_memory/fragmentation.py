@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .job_code import JobCode
 from .loads import Load, everything_fits, loads

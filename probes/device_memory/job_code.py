@@ -2,13 +2,13 @@
 
 import ast
 
-from diagnose.devices.trace import LoadedModel, Section, Tokenizing
-from diagnose.evidence import Site
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
+from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
 from diagnose.probe import Case
+from diagnose.records.evidence import Site
 
 _GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16")
 

@@ -22,12 +22,12 @@ Unsafe: the code that reads them later gets tensors on the CPU, which a rehearsa
 import ast
 from collections.abc import Iterator
 
-from diagnose.devices.trace import Kept
-from diagnose.evidence import Site
-from diagnose.host.keepers import keepers_in, loop_at
 from diagnose.jobs.program import Program, last_name
+from diagnose.memory.device.trace import Kept
+from diagnose.memory.host.keepers import keepers_in, loop_at
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.evidence import Site
+from diagnose.records.sizes import format_size
 
 from .job_code import JobCode
 from .loads import Load, everything_fits, loads

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from diagnose.devices.forecast import Factor, Forecast, Peak, forecast_of
-from diagnose.devices.limits import MARGIN
-from diagnose.devices.trace import Batch, Group, Section, Shape
+from diagnose.memory.device.forecast import Factor, Forecast, Peak, forecast_of
+from diagnose.memory.device.limits import MARGIN
+from diagnose.memory.device.trace import Batch, Group, Section, Shape
 from diagnose.probe import Case, Effect
-from diagnose.result import Severity
-from diagnose.sizes import format_size
+from diagnose.records.result import Severity
+from diagnose.records.sizes import format_size
 
 Cause = Literal["model", "batch", "long rows", "evaluation batch", "graph", "predictions", "kept", "lowered cap"]
 

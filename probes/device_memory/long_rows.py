@@ -22,7 +22,7 @@ its fix says what share of the rows it cuts.
 from collections.abc import Iterator
 
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .job_code import JobCode
 from .loads import everything_fits, overloaded

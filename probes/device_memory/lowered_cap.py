@@ -16,11 +16,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnose.devices.limits import FRACTION, HIGH, in_force, limits_of
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import last_name
+from diagnose.memory.device.limits import FRACTION, HIGH, in_force, limits_of
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .loads import everything_fits, loads, overloaded
 from .setting_code import origin_of, setting_code

@@ -4,10 +4,10 @@ import bisect
 from collections import Counter
 from collections.abc import Iterator
 
-from diagnose.devices.forecast import Forecast, Peak, forecast_of
-from diagnose.devices.trace import Trace
-from diagnose.pictures import MOST_POINTS, Histogram, ModuleShare, Pictures, Span, Step
+from diagnose.memory.device.forecast import Forecast, Peak, forecast_of
+from diagnose.memory.device.trace import Trace
 from diagnose.probe import Case
+from diagnose.records.pictures import MOST_POINTS, Histogram, ModuleShare, Pictures, Span, Step
 
 from .summary import summarise
 

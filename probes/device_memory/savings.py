@@ -6,10 +6,10 @@ The factors only decide which changes are worth tracing, and in which order.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from diagnose.devices.forecast import Factor
-from diagnose.devices.trace import Category, Group
 from diagnose.fixes.editor import together
 from diagnose.jobs.source import Edit
+from diagnose.memory.device.forecast import Factor
+from diagnose.memory.device.trace import Category, Group
 
 from .job_code import JobCode
 from .loads import Load

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from diagnose.devices.limits import MARGIN
-from diagnose.devices.trace import Shape
 from diagnose.fixes.editor import together
+from diagnose.memory.device.limits import MARGIN
+from diagnose.memory.device.trace import Shape
 from diagnose.probe import Candidate
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .job_code import JobCode
 from .loads import ROOM_TO_AIM_FOR, TIGHT_SHARE, Load

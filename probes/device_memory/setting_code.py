@@ -3,10 +3,10 @@
 import ast
 from dataclasses import dataclass
 
-from diagnose.devices.trace import Setting
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, string_value
 from diagnose.jobs.source import Edit
+from diagnose.memory.device.trace import Setting
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ Safe: the statement moves up to the imports.
 import ast
 from collections.abc import Iterator
 
-from diagnose.devices.limits import in_force
-from diagnose.devices.trace import Setting, Trace
 from diagnose.fixes.editor import together
 from diagnose.jobs.source import Edit
+from diagnose.memory.device.limits import in_force
+from diagnose.memory.device.trace import Setting, Trace
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from .setting_code import SettingCode, setting_code

@@ -22,10 +22,10 @@ Safe: padding is masked, and emptying the cache only costs time.
 
 from collections.abc import Iterator
 
-from diagnose.devices.mps import CLEARS_GRAPHS_SINCE, HEAPS_OVER_TENSORS
-from diagnose.devices.trace import EMPTY_CACHE, Trace
+from diagnose.memory.device.mps import CLEARS_GRAPHS_SINCE, HEAPS_OVER_TENSORS
+from diagnose.memory.device.trace import EMPTY_CACHE, Trace
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
-from diagnose.sizes import MIB, format_size
+from diagnose.records.sizes import MIB, format_size
 
 from .job_code import JobCode
 from .loads import Load, loads

@@ -4,12 +4,12 @@ import itertools
 import math
 from typing import get_args
 
-from diagnose.devices.forecast import Forecast, forecast_of
-from diagnose.devices.mps import HEAPS_OVER_TENSORS
-from diagnose.devices.trace import Section, SectionKind, Trace
+from diagnose.memory.device.forecast import Forecast, forecast_of
+from diagnose.memory.device.mps import HEAPS_OVER_TENSORS
+from diagnose.memory.device.trace import Section, SectionKind, Trace
 from diagnose.probe import Case
-from diagnose.result import Batches, DeviceMemory, Lengths, PhaseMemory
-from diagnose.sizes import format_size
+from diagnose.records.result import Batches, DeviceMemory, Lengths, PhaseMemory
+from diagnose.records.sizes import format_size
 
 from .loads import Load, loads
 from .modules import by_part

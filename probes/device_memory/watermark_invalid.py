@@ -20,8 +20,8 @@ Safe: it changes only when the allocator collects garbage or refuses.
 
 from collections.abc import Iterator
 
-from diagnose.devices.limits import DEFAULT_RATIOS, HIGH, LOW, MAX_RATIO, in_force, invalid_watermark, ratio
-from diagnose.devices.trace import Trace
+from diagnose.memory.device.limits import DEFAULT_RATIOS, HIGH, LOW, MAX_RATIO, in_force, invalid_watermark, ratio
+from diagnose.memory.device.trace import Trace
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from .setting_code import origin_of, setting_code

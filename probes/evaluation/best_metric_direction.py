@@ -22,8 +22,8 @@ Unsafe, since another checkpoint is kept.
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Evaluation, TrainerSetup
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Evaluation, TrainerSetup
 
 from ..shared import subject_of
 from .best_metric_missing import best_metric

@@ -21,8 +21,8 @@ Unsafe: the closest name is a guess, and it decides which checkpoint is kept.
 import difflib
 from collections.abc import Iterator
 
-from diagnose.evidence import TrainerSetup
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import TrainerSetup
 
 from ..shared import listed, subject_of
 from .calls import evaluations, results

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Evaluation, MetricsCall, Run, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Case, Effect
+from diagnose.records.evidence import Evaluation, MetricsCall, Run, TrainerSetup
 
 from ..shared import trainer_runs
 

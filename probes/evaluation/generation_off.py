@@ -20,11 +20,11 @@ Safe: it changes only evaluation.
 
 from collections.abc import Iterator
 
-from diagnose.evidence import TrainerSetup
 from diagnose.fixes.editor import together
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import TrainerSetup
 
 from ..shared import subject_of
 from .calls import evaluations, metrics_are_reported, needs_generation

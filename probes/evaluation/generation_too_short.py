@@ -22,11 +22,11 @@ Safe: it changes only evaluation.
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Generation, Site
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Generation, Site
 
 from ..labels.label_code import settings_named
 from .calls import evaluations

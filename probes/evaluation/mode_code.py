@@ -2,8 +2,8 @@
 
 import ast
 
-from diagnose.evidence import Site
 from diagnose.jobs.program import Program, last_name
+from diagnose.records.evidence import Site
 
 _NOT_MODELS = {"print", "len", "float", "int", "round", "zip", "sum", "list"}
 

@@ -22,9 +22,9 @@ Safe: evaluation does not change what is learnt.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Schedule, Site, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Schedule, Site, TrainerSetup
 
 from ..shared import subject_of, trainer_runs
 from .schedule import describe_schedule, describe_schedules

@@ -20,9 +20,9 @@ Safe for `label_names`. Renaming a column of the evaluation set is a guess, and 
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Evaluation, Run, TrainerSetup
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Evaluation, Run, TrainerSetup
 
 from ..shared import listed, subject_of
 from .calls import evaluations, reported, results

@@ -1,8 +1,8 @@
 """The steps at which each full run evaluates."""
 
-from diagnose.evidence import Schedule
-from diagnose.pictures import MOST_POINTS, EvaluationSchedule, Pictures
 from diagnose.probe import Case
+from diagnose.records.evidence import Schedule
+from diagnose.records.pictures import MOST_POINTS, EvaluationSchedule, Pictures
 
 _MOST_RUNS = 8
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from diagnose.evidence import Run, Schedule
+from diagnose.records.evidence import Run, Schedule
 
 
 def describe_schedule(schedule: Schedule) -> str:

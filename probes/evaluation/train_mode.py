@@ -23,10 +23,10 @@ Safe: training mode is restored where training goes on.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Inference
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Inference
 
 from .mode_code import enclosing_block, model_at
 

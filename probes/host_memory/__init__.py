@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from diagnose.probe import Probe, Sampled
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 from ..shared import example_of
 from . import (

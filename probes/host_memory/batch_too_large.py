@@ -22,7 +22,7 @@ smaller training batch in a loop of your own or where rows affect each other, tr
 from collections.abc import Iterator
 
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .model_code import lighter_steps
 from .outlook import HIDES, everything_fits

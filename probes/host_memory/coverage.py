@@ -3,12 +3,12 @@
 import ast
 import re
 
-from diagnose.evidence import Evidence
-from diagnose.host.forecast import Forecast
-from diagnose.host.record import HOST_DATA
 from diagnose.jobs.program import last_name
+from diagnose.memory.host.forecast import Forecast
+from diagnose.memory.host.record import HOST_DATA
 from diagnose.probe import Case, Coverage
-from diagnose.sizes import GIB, format_size
+from diagnose.records.evidence import Evidence
+from diagnose.records.sizes import GIB, format_size
 
 from ..shared import listed, why_unfinished
 from .loop_accumulates import turns_until_full

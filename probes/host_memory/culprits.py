@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from diagnose.evidence import Site
-from diagnose.host.forecast import Forecast, Part
+from diagnose.memory.host.forecast import Forecast, Part
+from diagnose.records.evidence import Site
 
 _WORTH_NAMING = 0.03  # Of the growth.
 _MOSTLY = 0.75

@@ -24,9 +24,9 @@ always unsafe. A table on disk needs room there.
 from collections.abc import Iterator
 from typing import Any
 
-from diagnose.host.forecast import DATA, Forecast
+from diagnose.memory.host.forecast import DATA, Forecast
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from ..shared import listed
 from . import culprits, laziness

@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from diagnose.fixes.predictions import reduce_early, reduce_predictions
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from diagnose.evidence import Site
 from diagnose.fixes.lazy_code import with_functions
-from diagnose.host.forecast import Forecast
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
+from diagnose.memory.host.forecast import Forecast
 from diagnose.probe import Candidate
+from diagnose.records.evidence import Site
 
 from . import culprits, limits, lists, tables, token_lists
 from .rewrite import Remedy, Rewrite

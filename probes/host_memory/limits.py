@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from diagnose.host.bounds import number_in
 from diagnose.jobs.program import last_name
+from diagnose.memory.host.bounds import number_in
 
 from .rewrite import Remedy, Rewrite
 

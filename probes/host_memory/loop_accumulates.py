@@ -26,9 +26,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from diagnose.host.forecast import Forecast, Part
+from diagnose.memory.host.forecast import Forecast, Part
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .loop_code import LoopCode
 from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity

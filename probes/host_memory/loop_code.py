@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.predictions import without_argmax
-from diagnose.host.keepers import Keeper, keepers_in, loop_at
-from diagnose.host.record import Repetition
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
+from diagnose.memory.host.keepers import Keeper, keepers_in, loop_at
+from diagnose.memory.host.record import Repetition
 from diagnose.probe import Candidate
 
 from .rewrite import receiver

@@ -24,7 +24,7 @@ LoRA and 4-bit weights change what is learnt, so those are unsafe.
 from collections.abc import Iterator
 
 from diagnose.probe import Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from ..shared import listed
 from .model_code import lighter_loading, lighter_steps

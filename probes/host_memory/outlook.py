@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from diagnose.host.forecast import DATA, MODEL, Forecast, Part
-from diagnose.host.record import UNREADABLE, Study
+from diagnose.memory.host.forecast import DATA, MODEL, Forecast, Part
+from diagnose.memory.host.record import UNREADABLE, Study
 from diagnose.probe import Case, Effect
-from diagnose.result import Severity
-from diagnose.sizes import format_size
+from diagnose.records.result import Severity
+from diagnose.records.sizes import format_size
 
 # A lazy job sees its data's true length, and gets far enough to fill a device.
 HIDES = ("host-", "device-", "eval-too-rare", "eval-never-runs")

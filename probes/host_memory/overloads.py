@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from diagnose.devices.forecast import forecast_of as replay_of
-from diagnose.host.forecast import MODEL, Forecast
-from diagnose.host.model import GAPS, IN_WORKERS, OFFLOADED, Share
-from diagnose.host.record import Checkpoint, Stretch
+from diagnose.memory.device.forecast import forecast_of as replay_of
+from diagnose.memory.host.forecast import MODEL, Forecast
+from diagnose.memory.host.model import GAPS, IN_WORKERS, OFFLOADED, Share
+from diagnose.memory.host.record import Checkpoint, Stretch
 from diagnose.probe import Case, Effect
-from diagnose.result import Severity
-from diagnose.sizes import format_size
+from diagnose.records.result import Severity
+from diagnose.records.sizes import format_size
 
 from ..device_memory.job_code import JobCode
 from ..device_memory.loads import Load, loads

@@ -1,9 +1,9 @@
 """The parts of the peak, each with the chain of the user's lines behind it."""
 
-from diagnose.evidence import Site
 from diagnose.jobs.job import Job
-from diagnose.pictures import Frame, HostStack, Pictures
 from diagnose.probe import Case
+from diagnose.records.evidence import Site
+from diagnose.records.pictures import Frame, HostStack, Pictures
 from diagnose.secrets import redact
 
 from . import culprits

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from diagnose.evidence import Site
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
+from diagnose.records.evidence import Site
 
 N = TypeVar("N", bound=ast.AST)
 

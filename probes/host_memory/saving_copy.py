@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .outlook import HIDES, everything_fits
 from .overloads import overload_of

@@ -22,9 +22,9 @@ from collections.abc import Iterator
 
 from diagnose.fixes.editor import together
 from diagnose.fixes.trainer_code import TrainerCode
-from diagnose.host.record import Repetition
+from diagnose.memory.host.record import Repetition
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity
 

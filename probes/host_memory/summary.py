@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Site
-from diagnose.host.forecast import DATA, Forecast
-from diagnose.host.model import GAPS, WEIGHTS
-from diagnose.host.record import SampledRun
+from diagnose.memory.host.forecast import DATA, Forecast
+from diagnose.memory.host.model import GAPS, WEIGHTS
+from diagnose.memory.host.record import SampledRun
 from diagnose.probe import Case
-from diagnose.result import HostMemory, HostPart, HostSample
-from diagnose.sizes import format_size
+from diagnose.records.evidence import Site
+from diagnose.records.result import HostMemory, HostPart, HostSample
+from diagnose.records.sizes import format_size
 
 from . import culprits
 from .outlook import whole_forecast_of

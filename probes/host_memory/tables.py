@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from diagnose.evidence import Site
 from diagnose.fixes.lazy_code import EAGER_CLASSES, LAZY_TEXT, replace_eager_class
 from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
+from diagnose.records.evidence import Site
 
 from .lists import streamed
 from .rewrite import Remedy, Rewrite, is_tokenizing, receiver

@@ -14,9 +14,9 @@ A smaller batch with more accumulation and checkpointing are safe. Lower precisi
 
 from collections.abc import Iterator
 
-from diagnose.host.forecast import Forecast
+from diagnose.memory.host.forecast import Forecast
 from diagnose.probe import Case, Effect, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .model_code import searched
 from .outlook import HIDES, forecast_of, got_as_far

@@ -21,9 +21,9 @@ slows loading.
 
 from collections.abc import Iterator
 
-from diagnose.host.forecast import DATA
+from diagnose.memory.host.forecast import DATA
 from diagnose.probe import Candidate, Case, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from . import culprits, laziness
 from .data_in_memory import ADVICE, is_workers_doing

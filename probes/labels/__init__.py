@@ -1,7 +1,7 @@
 """Labels that are missing, of the wrong kind or on the wrong tokens, and tensors that never learn."""
 
-from diagnose.evidence import Run
 from diagnose.probe import Case, Coverage, Probe
+from diagnose.records.evidence import Run
 
 from ..shared import NO_TRAINING, example_of, why_skipped, why_unfinished
 from . import (

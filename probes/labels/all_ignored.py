@@ -22,10 +22,10 @@ Unsafe: longer rows change what is learnt, and need more memory.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Run
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Run
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow

@@ -21,10 +21,10 @@ Unsafe, since the column starts to affect the loss.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Run, TrainerSetup
 from diagnose.fixes.editor import together
 from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Run, TrainerSetup
 
 from ..shared import crash_text, listed, subject_of, trainer_runs
 from .effects import gradients_flow

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from diagnose.evidence import Loss, Run, Targets
 from diagnose.probe import Case, Effect
+from diagnose.records.evidence import Loss, Run, Targets
 
 
 def learns(run: Run) -> bool:

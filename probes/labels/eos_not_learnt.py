@@ -22,11 +22,11 @@ Unsafe, since it changes the targets and may add a token to the vocabulary.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Run
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Run
 
 from ..shared import subject_of
 from .effects import on_targets

@@ -22,9 +22,9 @@ Unsafe, since more tensors learn.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Run
 from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Run
 
 from ..shared import code_of, listed
 from .effects import gradients_flow

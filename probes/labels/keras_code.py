@@ -4,11 +4,11 @@ import ast
 import re
 from dataclasses import dataclass
 
-from diagnose.evidence import Feed
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.jobs.source import Edit
 from diagnose.probe import Case
+from diagnose.records.evidence import Feed
 
 _POSITIONS = {"batch_size": 0, "columns": 1, "collate_fn": 3, "label_cols": 6}
 _LANGUAGE_MODEL = re.compile(r"TF\w*(CausalLM|LMHeadModel|MaskedLM)")

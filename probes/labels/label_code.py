@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Column, Loss, Run, Site, Targets
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
+from diagnose.records.evidence import Column, Loss, Run, Site, Targets
 
 _LABEL_KEYS = ("labels", "label", "label_ids")
 

@@ -21,11 +21,11 @@ Unsafe, since it changes the loss. It is offered only where the activation is ta
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Loss
 
 from ..shared import subject_of
 from .effects import loss_is_computed

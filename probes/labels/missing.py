@@ -23,11 +23,11 @@ import ast
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Column, Run
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
 from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Column, Run
 
 from ..shared import code_of, crash_text, subject_of
 from . import keras_missing

@@ -23,10 +23,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Run, Site, Weight
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Run, Site, Weight
 
 from ..shared import crash_text, listed, subject_of
 from .effects import gradients_flow

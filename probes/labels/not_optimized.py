@@ -20,10 +20,10 @@ Unsafe, since more tensors learn. Only the order of the calls has an automatic f
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Run
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Run
 
 from ..shared import listed, subject_of
 

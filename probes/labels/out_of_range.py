@@ -21,11 +21,11 @@ Unsafe, since it changes what the classes mean.
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss, Run, Targets
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Loss, Run, Targets
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow

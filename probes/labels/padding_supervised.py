@@ -22,11 +22,11 @@ Unsafe, since it changes the loss.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss, Run
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Loss, Run
 
 from ..shared import subject_of
 from .effects import on_targets

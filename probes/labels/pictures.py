@@ -1,7 +1,7 @@
 """One example's tokens, from the first run that has any."""
 
-from diagnose.pictures import Pictures
 from diagnose.probe import Case
+from diagnose.records.pictures import Pictures
 
 
 def pictures(case: Case) -> Pictures:

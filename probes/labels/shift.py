@@ -22,10 +22,10 @@ Unsafe, since it changes the targets.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss, Run
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Argument, Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Loss, Run
 
 from ..shared import subject_of
 from .effects import gradients_flow

@@ -21,10 +21,10 @@ Unsafe, since the model then trains for longer.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Fitting
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Fitting
 
 from .keras_code import fed_by, fits
 

@@ -21,9 +21,9 @@ Safe for a collator that pads the labels. Numbering classes or dropping rows is 
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Run
 from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
+from diagnose.records.evidence import Run
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import loss_is_computed

@@ -22,9 +22,9 @@ Unsafe, since the type decides which loss is used.
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Loss, Run
 from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Loss, Run
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import loss_is_computed

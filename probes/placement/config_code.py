@@ -3,15 +3,15 @@
 import ast
 import functools
 
-from diagnose.evidence import Site
 from diagnose.fixes.editor import Editor, together
-from diagnose.ipu.fields import Values, named
-from diagnose.ipu.records import Change, Mode
-from diagnose.ipu.repair import LARGEST_MACHINE, Draft, most_devices
-from diagnose.ipu.review import Review
 from diagnose.jobs.program import Argument, Program, last_name
 from diagnose.jobs.source import Edit
+from diagnose.memory.ipu.fields import Values, named
+from diagnose.memory.ipu.records import Change, Mode
+from diagnose.memory.ipu.repair import LARGEST_MACHINE, Draft, most_devices
+from diagnose.memory.ipu.review import Review
 from diagnose.probe import Candidate
+from diagnose.records.evidence import Site
 
 from .reviews import spelt
 

@@ -25,8 +25,8 @@ A guessed name is unsafe.
 import functools
 from collections.abc import Iterator
 
-from diagnose.ipu.fields import MODES, Violation, closest_field
-from diagnose.ipu.repair import Draft
+from diagnose.memory.ipu.fields import MODES, Violation, closest_field
+from diagnose.memory.ipu.repair import Draft
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from .config_code import ConfigCode

@@ -22,10 +22,10 @@ recomputation cost speed.
 import functools
 from collections.abc import Iterator
 
-from diagnose.ipu.fields import MODES, named
+from diagnose.memory.ipu.fields import MODES, named
 from diagnose.probe import Case, Problem, Rule
-from diagnose.result import Severity
-from diagnose.sizes import format_size
+from diagnose.records.result import Severity
+from diagnose.records.sizes import format_size
 
 from .config_code import ConfigCode
 from .reviews import MODE_NAMES, all_sound, how_to_check, is_placed, placed

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Stop
-from diagnose.ipu.families import family_of
-from diagnose.ipu.fields import MODES, named, slicing_fields
-from diagnose.ipu.records import Mode, Outline
-from diagnose.ipu.review import Review
+from diagnose.memory.ipu.families import family_of
+from diagnose.memory.ipu.fields import MODES, named, slicing_fields
+from diagnose.memory.ipu.records import Mode, Outline
+from diagnose.memory.ipu.review import Review
 from diagnose.probe import Case, Coverage
-from diagnose.result import IpuMemory, IpuProgram
+from diagnose.records.evidence import Stop
+from diagnose.records.result import IpuMemory, IpuProgram
 
 from ..shared import listed
 from .reviews import MODE_NAMES, Placed, placed

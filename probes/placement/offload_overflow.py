@@ -15,9 +15,9 @@ There is no automatic fix.
 
 from collections.abc import Iterator
 
+from diagnose.memory.sharding import SPARE_RAM
 from diagnose.probe import Case, Effect, Problem, Rule
-from diagnose.ranks.states import SPARE_RAM
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .sharding_code import ShardingCode
 from .spreads import spread_of

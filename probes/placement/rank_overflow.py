@@ -16,7 +16,7 @@ weights and reductions then have other precisions.
 from collections.abc import Iterator
 
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .sharding_code import ShardingCode
 from .spreads import in_words, spread_of

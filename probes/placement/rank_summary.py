@@ -1,8 +1,8 @@
 """The figures and the status of a job on GPUs."""
 
 from diagnose.probe import Case, Coverage
-from diagnose.result import RankMemory
-from diagnose.sizes import format_size
+from diagnose.records.result import RankMemory
+from diagnose.records.sizes import format_size
 
 from .. import device_memory
 from .spreads import spread_of

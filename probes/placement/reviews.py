@@ -5,14 +5,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.devices.target import IPU_CAPACITY, Target
-from diagnose.ipu.fields import MODES, Values, named
-from diagnose.ipu.records import ConfigUse, Mode, Outline, Workload
-from diagnose.ipu.repair import Draft
-from diagnose.ipu.review import Review
-from diagnose.ipu.sizing import Chip
+from diagnose.memory.device.target import IPU_CAPACITY, Target
+from diagnose.memory.ipu.fields import MODES, Values, named
+from diagnose.memory.ipu.records import ConfigUse, Mode, Outline, Workload
+from diagnose.memory.ipu.repair import Draft
+from diagnose.memory.ipu.review import Review
+from diagnose.memory.ipu.sizing import Chip
 from diagnose.probe import Case, Effect
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 MODE_NAMES = {"train": "training", "inference": "inference"}
 

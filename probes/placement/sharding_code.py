@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from diagnose.evidence import Site
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import Program
+from diagnose.jobs.sharding_files import is_accelerate_config
 from diagnose.jobs.source import Edit
-from diagnose.ranks.readers import is_accelerate_config
-from diagnose.ranks.records import Sharding
+from diagnose.records.evidence import Site
+from diagnose.records.sharding import Sharding
 
 from .spreads import Spread
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from diagnose.devices.trace import Group, Trace
+from diagnose.memory.device.trace import Group, Trace
+from diagnose.memory.sharding import estimated_states, offloaded
 from diagnose.probe import Case
-from diagnose.ranks.records import Ranks, Sharding
-from diagnose.ranks.states import estimated_states, offloaded
-from diagnose.result import Suggestion
+from diagnose.records.result import Suggestion
+from diagnose.records.sharding import Ranks, Sharding
 
 from ..device_memory.loads import ROOM_TO_AIM_FOR, Load, loads
 

@@ -10,7 +10,7 @@ from diagnose.jobs.history import RENAMED_ARGUMENTS
 from diagnose.jobs.libraries import Signature
 from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Case, Effect
-from diagnose.result import Severity
+from diagnose.records.result import Severity
 
 _ASKS_THE_LIBRARY = re.compile(r"version|hasattr|signature|__dataclass_fields__|fields\(|_available|find_spec", re.I)
 _WORTH_READING = ("Arguments", "Config", "Trainer", "Callback", "Accelerator")

@@ -23,11 +23,11 @@ Safe: resizing the embeddings after loading, which keeps the trained rows. Other
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Objection
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Objection
 
 from .objections import accepted, by_setting, explains_crash, objections
 

@@ -14,8 +14,8 @@ There is no automatic fix.
 
 from collections.abc import Iterator
 
-from diagnose.evidence import Site
 from diagnose.probe import Case, Effect, Problem, Rule
+from diagnose.records.evidence import Site
 
 
 def check(case: Case) -> Iterator[Problem]:

@@ -23,10 +23,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Objection
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Objection
 
 from .objections import accepted, by_setting, objections
 from .typed_code import training_code

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Callable
 
-from diagnose.evidence import Evidence, Objection, Topic
 from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Case, Effect
+from diagnose.records.evidence import Evidence, Objection, Topic
 
 _OF_TYPES = ("scaler", "dtype")
 

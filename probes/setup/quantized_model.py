@@ -22,11 +22,11 @@ Adding LoRA adapters is unsafe. Leaving out a cast is safe.
 import ast
 from collections.abc import Iterator
 
-from diagnose.evidence import Objection
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Objection
 
 from .objections import accepted, by_setting, explains_crash, objections
 from .typed_code import training_code

@@ -22,12 +22,12 @@ Safe where it switches off what only brings speed. Another precision or optimize
 import difflib
 from collections.abc import Iterator
 
-from diagnose.evidence import Objection
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Objection
 
 from ..shared import trainer_runs
 from .objections import accepted, by_setting, explains_crash, objections, on_target

@@ -25,7 +25,6 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from diagnose.evidence import Site
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import argument_file, set_in_file, site_in_file
 from diagnose.jobs.config_file import REMOVED
@@ -33,6 +32,7 @@ from diagnose.jobs.history import DROPPED_ARGUMENTS, FLAGS_TURNED_VALUES, RENAME
 from diagnose.jobs.libraries import installed
 from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Site
 
 from .calls import Rejected, crash_names, gets_past_setup, new_name, rejected_arguments, severity, subject
 from .misplaced_argument import rightful_owner

@@ -23,11 +23,11 @@ import ast
 import difflib
 from collections.abc import Iterator
 
-from diagnose.evidence import Objection
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Objection
 
 from .objections import accepted, by_setting, constants, explains_crash, objections
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from diagnose.sizes import GIB, KIB, MIB, TIB, format_size
+from diagnose.records.sizes import GIB, KIB, MIB, TIB, format_size
 
 _MOST_TICKS = 6
 _SIZE_UNITS = (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB), ("bytes", 1))

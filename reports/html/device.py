@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from diagnose.pictures import Histogram, Pictures, Step
-from diagnose.result import DeviceMemory, Memory, Result
-from diagnose.sizes import format_size
+from diagnose.records.pictures import Histogram, Pictures, Step
+from diagnose.records.result import DeviceMemory, Memory, Result
+from diagnose.records.sizes import format_size
 
 from ..device_memory import remarks, suggested
 from ..needs import basis_of, on_device

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from diagnose.pictures import Token, TokenRow
-from diagnose.result import Finding, Result
+from diagnose.records.pictures import Token, TokenRow
+from diagnose.records.result import Finding, Result
 
 from ..versions import When, on_disk, versions
 from ..words import count, sentence, visible

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from diagnose.pictures import Frame, HostStack
-from diagnose.result import HostMemory, Result
-from diagnose.sizes import format_size
+from diagnose.records.pictures import Frame, HostStack
+from diagnose.records.result import HostMemory, Result
+from diagnose.records.sizes import format_size
 
 from ..host_memory import is_worth_showing, remarks
 from ..needs import in_ram, is_ram_judged

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from diagnose.pictures import EvaluationSchedule
-from diagnose.result import Result
+from diagnose.records.pictures import EvaluationSchedule
+from diagnose.records.result import Result
 
 from ..versions import When, versions
 from ..words import count

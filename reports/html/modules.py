@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from diagnose.pictures import ModuleShare
-from diagnose.result import Result
-from diagnose.sizes import format_size
+from diagnose.records.pictures import ModuleShare
+from diagnose.records.result import Result
+from diagnose.records.sizes import format_size
 
 from ..versions import DEVICE_PROBES, once_applied, versions
 from .axes import percent

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from diagnose.privacy import shareable
 from diagnose.privacy.texts import HIDDEN
-from diagnose.result import Result
+from diagnose.records.result import Result
 
 from .. import words
 from . import device, diffs, host, learning, placement, profile

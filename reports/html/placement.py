@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from diagnose.result import DeviceMemory, IpuMemory, IpuProgram, RankMemory, Result
-from diagnose.sizes import MIB, format_size
+from diagnose.records.result import DeviceMemory, IpuMemory, IpuProgram, RankMemory, Result
+from diagnose.records.sizes import MIB, format_size
 
 from .. import ipu_memory
 from ..needs import Need, on_device

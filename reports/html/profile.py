@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from diagnose.pictures import ProfileSeries
-from diagnose.result import Result
-from diagnose.sizes import format_size
+from diagnose.records.pictures import ProfileSeries
+from diagnose.records.result import Result
+from diagnose.records.sizes import format_size
 
 from . import axes
 from .device import draw_limit, memory_axis

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
-from diagnose.sizes import format_size
+from diagnose.records.sizes import format_size
 
 from .axes import Axis, percent
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from diagnose.errors import ExitCode
-from diagnose.pictures import Profile
-from diagnose.result import Result
-from diagnose.sizes import format_size
+from diagnose.records.errors import ExitCode
+from diagnose.records.pictures import Profile
+from diagnose.records.result import Result
+from diagnose.records.sizes import format_size
 
 from ..host_memory import is_worth_showing, whose_limit
 from ..needs import Need, needs_by_probe, shortfalls, unexplained

@@ -1,6 +1,6 @@
 import pytest
 
-from diagnose.rehearsal.client import Rehearser
+from diagnose.runner.client import Rehearser
 
 
 @pytest.fixture(scope="module")

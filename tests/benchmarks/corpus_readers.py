@@ -14,7 +14,7 @@ import datasets
 import psutil
 from torch.utils.data import DataLoader
 
-from diagnose.host.reading import own_bytes
+from diagnose.memory.host.reading import own_bytes
 
 BATCH_SIZE = 32
 MOST_BATCHES, MOST_SECONDS = 5000, 5.0  # Enough batches for the stream to read several chunks.

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from diagnose.cli.reproducing import imports_bytes
-from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
+from diagnose.engine.registry import load_probes
 from diagnose.jobs.job import load_job
-from diagnose.registry import load_probes
-from diagnose.sizes import MIB
+from diagnose.memory.device.choice import choose_target
+from diagnose.records.sizes import MIB
 
 from .watching import peak_until_it_ends
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="empties the page cache through Linux's calls")
 

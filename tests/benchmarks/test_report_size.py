@@ -1,10 +1,10 @@
 """Reports of the largest jobs stay small, and keep the true peak."""
 
-from diagnose.devices.choice import presets
 from diagnose.engine.check import Checker, Options
+from diagnose.engine.registry import render
 from diagnose.jobs.job import load_job
-from diagnose.registry import render
-from diagnose.sizes import GIB, format_size
+from diagnose.memory.device.choice import presets
+from diagnose.records.sizes import GIB, format_size
 from support.results import profiled
 
 from .devices.test_scale import LLAMA_70B, write_job

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from diagnose.devices.choice import presets
 from diagnose.engine.check import Checker, Options
-from diagnose.errors import ExitCode
+from diagnose.memory.device.choice import presets
+from diagnose.records.errors import ExitCode
 from support.files import write_models
 from support.jobs import CLASSIFIER, FAULTS, LANGUAGE_MODEL, changed
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from diagnose.host.reading import own_bytes, proportional_bytes
+from diagnose.memory.host.reading import own_bytes, proportional_bytes
 
 
 def anonymous_bytes(pid):

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from diagnose.cli.reproducing import imports_bytes
-from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
-from diagnose.rehearsal.client import Rehearser
+from diagnose.memory.device.choice import choose_target
+from diagnose.runner.client import Rehearser
 from support.files import write_models, write_safetensors_header
 from support.host_jobs import CORPUS_BYTES, ROOM, write_corpus
 from support.hub import MockHub

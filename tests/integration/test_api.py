@@ -22,7 +22,7 @@ from support.jobs import CLASSIFIER, LANGUAGE_MODEL, changed
 def warm_server(rehearser, monkeypatch, tmp_path):
     borrowed = copy.copy(rehearser)
     borrowed.close = lambda: None
-    monkeypatch.setattr("diagnose.session.Rehearser", lambda: borrowed)
+    monkeypatch.setattr("diagnose.engine.session.Rehearser", lambda: borrowed)
     monkeypatch.chdir(tmp_path)
 
 

@@ -54,7 +54,7 @@ def test_help_imports_none_of_the_commands_work():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
 
     assert "diagnose.cli.check" in modules
-    assert not {"pydantic", "rich", "psutil", "diagnose.session"} & set(modules)
+    assert not {"pydantic", "rich", "psutil", "diagnose.engine.session"} & set(modules)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)

@@ -6,10 +6,10 @@ import shlex
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
 from diagnose.inputs.configs import load_input
 from diagnose.inputs.preparation import Preparation
 from diagnose.jobs.overrides import Overrides
+from diagnose.records.errors import ExitCode
 from support.configs import GPU, PLANTED, write_data, write_slim
 from support.files import snapshot
 from support.jobs import CLASSIFIER

@@ -1,6 +1,6 @@
 import json
 
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from support.files import notebook
 from support.jobs import CLASSIFIER, OWN_LOOP, changed
 

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from diagnose.engine.check import Checker
-from diagnose.errors import ExitCode
-from diagnose.rehearsal.client import Rehearser
-from diagnose.session import Choices, Plan, Session
+from diagnose.engine.session import Choices, Plan, Session
+from diagnose.records.errors import ExitCode
+from diagnose.runner.client import Rehearser
 from support import guard_jobs as jobs
 from support.files import notebook, snapshot
 from support.jobs import CLASSIFIER, OWN_LOOP, changed

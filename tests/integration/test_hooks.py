@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
-from diagnose.errors import ExitCode
-from diagnose.host.record import Sampling
-from diagnose.rehearsal.client import Rehearser
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.host.record import Sampling
+from diagnose.records.errors import ExitCode
+from diagnose.records.sizes import GIB
 from diagnose.rehearsal.protocol import Fidelity
-from diagnose.sizes import GIB
+from diagnose.runner.client import Rehearser
 from support.jobs import CLASSIFIER
 
 # Some hooks wait for their module.

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
-from diagnose.host.record import Sampling
-from diagnose.sizes import GIB, MIB
+from diagnose.memory.host.record import Sampling
+from diagnose.records.errors import ExitCode
+from diagnose.records.sizes import GIB, MIB
 from support.files import snapshot
 from support.host_jobs import CORPUS_BYTES, EAGER, LAZY, ROOM, VALIDATION, sentences
 from support.hub import DATASET_ROWS

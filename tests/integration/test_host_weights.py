@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from diagnose.devices.choice import choose_target
 from diagnose.engine.selection import Selection
-from diagnose.host.record import Sampling
 from diagnose.inputs.configs import load_input
 from diagnose.jobs.overrides import Overrides
-from diagnose.sizes import GIB, MIB
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.host.record import Sampling
+from diagnose.records.sizes import GIB, MIB
 from support.configs import PLANTED, write_data, write_slim
 from support.files import model_files
 
@@ -72,7 +72,7 @@ def test_what_each_way_of_loading_leaves_in_ram(
 REAL = """\
 import psutil, torch
 from transformers import AutoConfig, AutoModelForCausalLM
-from diagnose.host.reading import own_bytes
+from diagnose.memory.host.reading import own_bytes
 
 AutoModelForCausalLM.from_config(AutoConfig.from_pretrained("wordy"), dtype=torch.bfloat16).save_pretrained("stored")
 models = []

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
 from diagnose.inputs.configs import load_input
 from diagnose.jobs.overrides import Overrides
+from diagnose.records.errors import ExitCode
 from support.anatomies import NAIVE
 from support.files import notebook, snapshot
 from support.jobs import CLASSIFIER, changed

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from support.files import SPECIAL, model_files, snapshot
 from support.jobs import changed
 from support.keras_jobs import FOUR_FAULTS, HEALTHY, NO_LABELS, SHIFTED_FOR_OWN_LOSS, SHIFTED_TWICE

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from diagnose.engine.check import Checker, Options
-from diagnose.errors import ExitCode
-from diagnose.rehearsal.client import Rehearser
+from diagnose.records.errors import ExitCode
+from diagnose.runner.client import Rehearser
 from support.hub import MockHub
 from support.jobs import CLASSIFIER, OWN_LOOP, changed
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import diagnose
-from diagnose import saved
 from diagnose.cli.app import run
+from diagnose.engine.registry import render
 from diagnose.engine.selection import Selection
 from diagnose.plugin import html, jobs  # noqa: F401 - pytester would forget them
 from diagnose.privacy import Disclosure, shareable
-from diagnose.registry import render
+from diagnose.records import saved
 from diagnose.reports import junit, sarif
 from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, changed
 
@@ -33,7 +33,7 @@ BEHAVIOUR = Selection(ignore=["host_memory"])
 def project(rehearser, monkeypatch, tmp_path):
     borrowed = copy.copy(rehearser)
     borrowed.close = lambda: None
-    monkeypatch.setattr("diagnose.session.Rehearser", lambda: borrowed)
+    monkeypatch.setattr("diagnose.engine.session.Rehearser", lambda: borrowed)
     monkeypatch.chdir(tmp_path)
     with open("rows.csv", "w", newline="") as stream:
         csv.writer(stream).writerows([["text", "grade"], *[[ROW, MARKER]] * 4])

@@ -11,7 +11,7 @@ import pytest
 
 from diagnose.profiling.recording import load_recording
 from diagnose.profiling.summary import summarise
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 from support.files import notebook
 from support.waiting import wait_for
 

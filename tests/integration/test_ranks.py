@@ -5,8 +5,8 @@ import json
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
 from diagnose.inputs.preparation import spread_over_gpus
+from diagnose.records.errors import ExitCode
 from support.device_jobs import OWN_LOOP
 from support.jobs import changed
 from support.placement_jobs import ACCELERATED, GPUS, UNDER_DDP, UNDER_ZERO

@@ -2,11 +2,11 @@
 
 import pytest
 
-from diagnose import saved
+from diagnose.engine.registry import render
 from diagnose.engine.selection import Selection, all_rules
-from diagnose.errors import ExitCode
 from diagnose.jobs.job import load_job
-from diagnose.registry import render
+from diagnose.records import saved
+from diagnose.records.errors import ExitCode
 from support import jobs
 from support.browser import assert_drawn
 from support.device_jobs import DEVICE_FAULTS

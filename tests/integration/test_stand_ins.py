@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.standins.loading import WHOLE_BYTES
 from support.hub import DATASET_ROWS

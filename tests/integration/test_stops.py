@@ -2,7 +2,7 @@
 
 import pytest
 
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from support.files import snapshot
 from support.jobs import CLASSIFIER, OWN_LOOP, changed
 

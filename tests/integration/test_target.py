@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
 from diagnose.inputs.configs import load_input
 from diagnose.jobs.overrides import Overrides
-from diagnose.rehearsal.client import Rehearser
+from diagnose.memory.device.choice import choose_target
+from diagnose.records.errors import ExitCode
 from diagnose.rehearsal.protocol import Fidelity
+from diagnose.runner.client import Rehearser
 from support.configs import write_data
 from support.files import model_files, write_safetensors_header
 from support.hub import COMMIT, MockHub

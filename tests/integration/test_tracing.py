@@ -2,11 +2,11 @@
 
 import pytest
 
-from diagnose.devices.choice import choose_target
-from diagnose.devices.forecast import Forecast
-from diagnose.rehearsal.client import Rehearser
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.device.forecast import Forecast
+from diagnose.records.sizes import MIB
 from diagnose.rehearsal.protocol import Fidelity
-from diagnose.sizes import MIB
+from diagnose.runner.client import Rehearser
 from support.device_jobs import GPU, LONG_ROW, OWN_LOOP, TRAINER
 from support.jobs import changed
 

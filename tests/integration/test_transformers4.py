@@ -3,8 +3,8 @@
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
 from diagnose.jobs.libraries import installed
+from diagnose.records.errors import ExitCode
 from support.jobs import CLASSIFIER, changed
 
 pytestmark = pytest.mark.skipif(not installed("transformers").startswith("transformers 4."), reason="needs version 4")

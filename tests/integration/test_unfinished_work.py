@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from support.files import notebook
 from support.jobs import OWN_LOOP, changed
 

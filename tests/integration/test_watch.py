@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from diagnose.cli.app import run
-from diagnose.errors import ExitCode
+from diagnose.records.errors import ExitCode
 from support.jobs import OWN_LOOP, changed
 
 OBSOLETE = "from transformers import TrainingArguments\nTrainingArguments(evaluation_strategy='steps')\n"

@@ -1,7 +1,7 @@
 """Anatomies and pipelines, built without any training library."""
 
-from diagnose.ipu.records import Anatomy, ConfigUse, Pipeline, Stack, Tensors, Workload
-from diagnose.ipu.review import Review
+from diagnose.memory.ipu.records import Anatomy, ConfigUse, Pipeline, Stack, Tensors, Workload
+from diagnose.memory.ipu.review import Review
 
 TRAINING = Workload("train", 1, 128, 128)
 INFERENCE = Workload("inference", 1, 128, 128)

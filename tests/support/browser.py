@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from diagnose.html_file import write_html
+from diagnose.engine.html_file import write_html
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]

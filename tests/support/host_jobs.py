@@ -2,7 +2,7 @@
 
 import random
 
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 from support.jobs import Fault, changed
 
 CORPUS_BYTES = 96 * MIB

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from diagnose import pictures as drawn
-from diagnose import result as parts
 from diagnose.profiling.recording import Recording, Row
 from diagnose.profiling.result import as_result
 from diagnose.profiling.summary import summarise
-from diagnose.sizes import GIB, MIB
+from diagnose.records import pictures as drawn
+from diagnose.records import result as parts
+from diagnose.records.sizes import GIB, MIB
 
 PROBES = ("setup", "labels", "eval", "host_memory", "device_memory", "placement")
 

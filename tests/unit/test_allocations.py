@@ -7,7 +7,7 @@ import sys
 JOB = """\
 import mmap, sys
 from collections import Counter
-from diagnose.host.allocations import anonymous_at_peak, peak_tracker
+from diagnose.memory.host.allocations import anonymous_at_peak, peak_tracker
 
 lines = [compile("[('ab cd ' * 100).split() for _ in range(500)]", f"line{n}", "eval") for n in range(12)]
 with open("mapped", "w+b") as file, peak_tracker("capture"):

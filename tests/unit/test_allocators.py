@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnose.devices.cuda import CachingAllocator, ExpandableAllocator
-from diagnose.devices.mps import CachedBuffers, PlacementHeaps, Watermarks, heap_allocator
-from diagnose.sizes import GIB, KIB, MIB
+from diagnose.memory.device.cuda import CachingAllocator, ExpandableAllocator
+from diagnose.memory.device.mps import CachedBuffers, PlacementHeaps, Watermarks, heap_allocator
+from diagnose.records.sizes import GIB, KIB, MIB
 
 ALLOCATORS = [CachingAllocator, ExpandableAllocator, lambda: PlacementHeaps(Watermarks(low=GIB))]
 ALLOCATORS.append(lambda: CachedBuffers(Watermarks(low=GIB)))

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from diagnose import pictures as drawn
 from diagnose.engine.findings import labelled_details
+from diagnose.engine.registry import render
 from diagnose.probe import Coverage
 from diagnose.probes.device_memory.modules import by_part
-from diagnose.registry import render
+from diagnose.records import pictures as drawn
+from diagnose.records.result import Fixed, Memory
+from diagnose.records.sizes import GIB
 from diagnose.reports.html.page import figures_of
 from diagnose.reports.html.verdict import verdict_of
 from diagnose.reports.versions import When
-from diagnose.result import Fixed, Memory
-from diagnose.sizes import GIB
 from support.results import failures, healthy
 
 

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from diagnose.cli.app import run
+from diagnose.records.result import ExcerptLine, Finding, ProbeResult, Result
 from diagnose.reports.terminal import TerminalReporter
-from diagnose.result import ExcerptLine, Finding, ProbeResult, Result
 
 FAULTY = "from transformers import TrainingArguments\nTrainingArguments(no_cuda=True)\n"
 
@@ -78,7 +78,7 @@ def test_without_the_library_the_static_pass_is_no_pass(monkeypatch, tmp_path, c
 
 
 def test_a_bug_of_ours_has_its_own_status(monkeypatch, capsys):
-    monkeypatch.setattr("diagnose.session.load_probes", lambda: 1 / 0)
+    monkeypatch.setattr("diagnose.engine.session.load_probes", lambda: 1 / 0)
 
     assert run(["check", "train.py"]) == 4
     assert "bug in diagnose" in capsys.readouterr().err

@@ -8,12 +8,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnose.errors import UsageError
 from diagnose.inputs.configs import load_input
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import REMOVED, ConfigFile, read_config, with_value
 from diagnose.jobs.toml_file import TomlFile
 from diagnose.jobs.yaml_file import YamlFile
+from diagnose.records.errors import UsageError
 
 KEYS = st.sampled_from(["a", "b", "é", "on"])
 TEXTS = st.sampled_from(['"}, ', "no", "5e-4", "a: #b", "two\nlines", "steps"])

@@ -11,17 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagnose.cli.app import run
-from diagnose.devices.choice import choose_target
-from diagnose.devices.hardware import Hardware
-from diagnose.dialects.own import FORMAT
-from diagnose.errors import UsageError
 from diagnose.fixes.editor import Editor
 from diagnose.inputs.configs import load_input
+from diagnose.inputs.dialects.own import FORMAT
 from diagnose.inputs.preparation import Preparation, split_inputs
 from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.program import Program
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.device.hardware import Hardware
 from diagnose.probe import Candidate, Problem
-from diagnose.sizes import GIB
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import GIB
 from support.configs import PLANTED
 
 PUBLIC = Path(__file__).parents[3] / "shared/data/configs"

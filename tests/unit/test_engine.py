@@ -7,9 +7,21 @@ import pytest
 from diagnose.engine.assess import Assessor
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
-from diagnose.errors import ExitCode
-from diagnose.evidence import Built, Evaluation, Evidence, Loss, Model, Run, Schedule, Site, Stop, Targets, Weight
 from diagnose.probe import Case
+from diagnose.records.errors import ExitCode
+from diagnose.records.evidence import (
+    Built,
+    Evaluation,
+    Evidence,
+    Loss,
+    Model,
+    Run,
+    Schedule,
+    Site,
+    Stop,
+    Targets,
+    Weight,
+)
 from diagnose.rehearsal.protocol import Fidelity, Reply
 
 SCRIPT = "model = Classifier(num_labels=2)\n"

@@ -17,7 +17,7 @@ from diagnose.cli.app import run
 from diagnose.explain.causes import judge
 from diagnose.explain.logs import BLOCK_BYTES
 from diagnose.explain.scan import KEPT_AT_EACH_END, find_errors
-from diagnose.sizes import GIB, MIB
+from diagnose.records.sizes import GIB, MIB
 
 PUBLIC_MESSAGES = Path(__file__).parents[3] / "shared/data/oom_messages.json"
 # An error with this much after it is found only if it holds a cue.

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from diagnose.profiling import family
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs proportional sizes")
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from diagnose.devices.choice import choose_target
-from diagnose.devices.forecast import Forecast
-from diagnose.devices.trace import CONSTANT, Batch, Section, Shape, Survey, Trace
 from diagnose.engine.assess import apply_rules
-from diagnose.evidence import Built, Evidence, Stop
 from diagnose.jobs.program import Program
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.device.forecast import Forecast
+from diagnose.memory.device.trace import CONSTANT, Batch, Section, Shape, Survey, Trace
 from diagnose.probe import Case
+from diagnose.records.evidence import Built, Evidence, Stop
+from diagnose.records.sizes import GIB, MIB
 from diagnose.rehearsal.tracing.growth import growth_of
-from diagnose.sizes import GIB, MIB
 
 
 def step(device=("cuda", "10GiB"), weights=2 * GIB, activations=4 * GIB, pieces=4):

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from diagnose.engine.assess import apply_rules
 from diagnose.engine.sampling import Sampler
-from diagnose.evidence import Evidence, Site
-from diagnose.host import reading
-from diagnose.host.forecast import DATA, Forecast
-from diagnose.host.record import DataSource, Repetition, SampledRun, Sampling, Stretch, Study
-from diagnose.host.trend import fit
 from diagnose.jobs.program import Program
+from diagnose.memory.host import reading
+from diagnose.memory.host.forecast import DATA, Forecast
+from diagnose.memory.host.record import DataSource, Repetition, SampledRun, Sampling, Stretch, Study
+from diagnose.memory.host.trend import fit
 from diagnose.probe import Case
 from diagnose.probes.host_memory import PROBE
-from diagnose.sizes import GIB, KIB, MIB
+from diagnose.records.evidence import Evidence, Site
+from diagnose.records.sizes import GIB, KIB, MIB
 from diagnose.system import linux
 
 CORPUS, IMPORTS, RAM = 4 * GIB, 300 * MIB, 8 * GIB

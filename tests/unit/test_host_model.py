@@ -2,21 +2,21 @@
 
 import pytest
 
-from diagnose.devices.choice import choose_target
-from diagnose.devices.trace import Section, Trace
 from diagnose.engine.assess import apply_rules
 from diagnose.engine.model_trace import trace_for
-from diagnose.evidence import Evidence, Run, Site, Stop
-from diagnose.host.forecast import Forecast
-from diagnose.host.machine import Machine, machine_for
-from diagnose.host.reading import ram_limit
-from diagnose.host.record import Checkpoint, ModelUse, Repetition, SampledRun, Sampling, Stretch, Study
 from diagnose.jobs.program import Program
+from diagnose.jobs.sharding_files import from_accelerate, from_deepspeed, from_fsdp_arguments
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.device.trace import Section, Trace
+from diagnose.memory.host.forecast import Forecast
+from diagnose.memory.host.machine import Machine, machine_for
+from diagnose.memory.host.reading import ram_limit
+from diagnose.memory.host.record import Checkpoint, ModelUse, Repetition, SampledRun, Sampling, Stretch, Study
 from diagnose.probe import Case
 from diagnose.probes.host_memory import PROBE
-from diagnose.ranks.readers import from_accelerate, from_deepspeed, from_fsdp_arguments
-from diagnose.ranks.records import Counts, Ranks, Sharding
-from diagnose.sizes import GIB, MIB
+from diagnose.records.evidence import Evidence, Run, Site, Stop
+from diagnose.records.sharding import Counts, Ranks, Sharding
+from diagnose.records.sizes import GIB, MIB
 
 IMPORTS, RAM = GIB // 2, 12 * GIB
 T4, MAC = choose_target("t4", None, None), choose_target("mac-16", None, None)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from diagnose.ipu.fields import constructed, intended_modes
-from diagnose.ipu.layout import expand
-from diagnose.ipu.records import Change, Tensors
-from diagnose.sizes import MIB
+from diagnose.memory.ipu.fields import constructed, intended_modes
+from diagnose.memory.ipu.layout import expand
+from diagnose.memory.ipu.records import Change, Tensors
+from diagnose.records.sizes import MIB
 from support.anatomies import GENERATION, INFERENCE, MT5, NAIVE, PUBLISHED, TRAINING, anatomy, review
 
 TIED = anatomy("mt5", 8, 8, tied=True)

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import event, given
 from hypothesis import strategies as st
 
-from diagnose.ipu.families import family_of
-from diagnose.ipu.layout import Layout, Slicing, encoder_ipus
-from diagnose.ipu.pieces import ipus_of, pieces_of
-from diagnose.ipu.records import Change, Workload
-from diagnose.ipu.repair import Draft
-from diagnose.ipu.sizing import Chip, size
-from diagnose.ipu.solver import Solver, choices
-from diagnose.sizes import KIB
+from diagnose.memory.ipu.families import family_of
+from diagnose.memory.ipu.layout import Layout, Slicing, encoder_ipus
+from diagnose.memory.ipu.pieces import ipus_of, pieces_of
+from diagnose.memory.ipu.records import Change, Workload
+from diagnose.memory.ipu.repair import Draft
+from diagnose.memory.ipu.sizing import Chip, size
+from diagnose.memory.ipu.solver import Solver, choices
+from diagnose.records.sizes import KIB
 from support.anatomies import GENERATION, MT5, NAIVE, TRAINING, anatomy, review
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnose.evidence import Site
 from diagnose.fixes.lazy_code import source_of, with_functions
 from diagnose.jobs.program import Program
 from diagnose.probes.host_memory.laziness import remedies
+from diagnose.records.evidence import Site
 from support.host_jobs import sentences
 
 ROWS = [{"text": text, "label": number % 2} for number, text in enumerate(sentences(12))]

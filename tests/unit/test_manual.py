@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 
 from diagnose.cli.app import run
 from diagnose.engine.selection import all_rules
-from diagnose.evidence import Built, Evidence, Run, TrainerSetup
 from diagnose.jobs.program import Program
 from diagnose.probe import Case
+from diagnose.records.evidence import Built, Evidence, Run, TrainerSetup
 from support.rule_reference import rule_reference
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import pytest
 
-from diagnose.evidence import Gap
+from diagnose.records.evidence import Gap
 from diagnose.rehearsal.patches import Patches, Unguarded
 
 

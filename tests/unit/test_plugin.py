@@ -9,8 +9,8 @@ import memray  # noqa: F401
 import pytest
 
 import diagnose
+from diagnose.engine.session import Session
 from diagnose.plugin import benchmarks, budgets, html, jobs  # noqa: F401
-from diagnose.session import Session
 from support.results import failures, healthy
 
 HEALTHY = "open('ran', 'w')\nfrom transformers import TrainingArguments\nTrainingArguments(use_cpu=True)\n"

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnose import saved
 from diagnose.cli.app import run
-from diagnose.evidence import Evidence, Objection, Quotation
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import unified_diff
 from diagnose.privacy import shareable
 from diagnose.privacy.sorting import DataSorter
 from diagnose.privacy.texts import changed_in_place
 from diagnose.probe import Case
+from diagnose.records import saved
+from diagnose.records.evidence import Evidence, Objection, Quotation
 from support.results import failures, healthy
 
 ROW = "Zanzibar is where the patient lives, as of last year"
@@ -98,7 +98,7 @@ def test_a_diff_still_applies_if_only_its_context_holds_a_secret(tmp_path_factor
 
 def test_a_mistyped_option_and_a_bug_of_ours_show_no_secret(monkeypatch, capsys):
     monkeypatch.setenv("DB_PASSWORD", "hunter2!")
-    monkeypatch.setattr("diagnose.session.Session.check", lambda *given: {}[f"hunter2! {given[3][1]}"])
+    monkeypatch.setattr("diagnose.engine.session.Session.check", lambda *given: {}[f"hunter2! {given[3][1]}"])
 
     assert run(["profile", "train.py", "hunter2!"]) == 2
     assert run(["check", "train.py", "--", "--token", "open-sesame"]) == 4

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from diagnose.profiling.growth import steady_growth
-from diagnose.sizes import GIB, MIB
+from diagnose.records.sizes import GIB, MIB
 
 STEPS = 400
 

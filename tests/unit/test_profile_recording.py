@@ -12,7 +12,7 @@ from diagnose.profiling.recorder import Recorder
 from diagnose.profiling.recording import Writer, load_recording
 from diagnose.profiling.summary import summarise
 from diagnose.profiling.text import as_text
-from diagnose.sizes import GIB, MIB
+from diagnose.records.sizes import GIB, MIB
 
 SECOND = 10**9
 # Never regenerate this: it stands for the files that users hold.

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from diagnose.cli.app import run
-from diagnose.settings import load_settings
+from diagnose.engine.settings import load_settings
 
 RELEASES = sorted((Path(__file__).parents[1] / "support/released").iterdir())
 

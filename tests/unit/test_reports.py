@@ -14,16 +14,16 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diagnose import saved
 from diagnose.cli.app import run
-from diagnose.errors import UsageError
+from diagnose.engine.registry import render
 from diagnose.probes.evaluation.pictures import outline
-from diagnose.registry import render
+from diagnose.records import saved
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import GIB, MIB
 from diagnose.rehearsal.observers.schedule import full_schedule
 from diagnose.reports import junit, sarif
 from diagnose.reports.html import diffs
 from diagnose.reports.html.verdict import verdict_of
-from diagnose.sizes import GIB, MIB
 from support.results import failures, healthy, profiled
 
 FAULTY = "from transformers import TrainingArguments\nTrainingArguments(no_cuda=True)  # quoted_from_the_job\n"
@@ -284,7 +284,7 @@ def test_junit_has_a_test_for_each_probe_and_an_unchecked_one_is_an_error():
 @pytest.mark.parametrize("kind", ["sarif", "junit"])
 def test_a_check_that_is_cut_short_writes_no_document(kind, monkeypatch, capsys):
     answers = iter([healthy()])
-    monkeypatch.setattr("diagnose.session.Session.check", lambda *_: next(answers))
+    monkeypatch.setattr("diagnose.engine.session.Session.check", lambda *_: next(answers))
 
     assert run(["check", "a.py", "b.py", "--format", kind]) == 4
     assert capsys.readouterr().out == ""

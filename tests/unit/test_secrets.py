@@ -6,8 +6,8 @@ import pytest
 
 from diagnose import secrets
 from diagnose.jobs.job import load_job
+from diagnose.privacy.secrets_in_files import secrets_of
 from diagnose.secrets import redact, remember, remember_arguments
-from diagnose.secrets.in_files import secrets_of
 
 KEY = "4f9c2b7e81d3a6f05c9e7b2d48a1f3c6e0b5d7a9"
 PASSWORD = "Tr0ub4dor&3"

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from diagnose.errors import UsageError
 from diagnose.jobs.launcher import launch_of, with_launcher
-from diagnose.ranks.readers import from_deepspeed, from_fsdp_arguments
-from diagnose.ranks.records import Counts, Sharding
-from diagnose.ranks.states import SPARE_RAM, offloaded, zero_buckets, zero_states
-from diagnose.sizes import GIB
+from diagnose.jobs.sharding_files import from_deepspeed, from_fsdp_arguments
+from diagnose.memory.sharding import SPARE_RAM, offloaded, zero_buckets, zero_states
+from diagnose.records.errors import UsageError
+from diagnose.records.sharding import Counts, Sharding
+from diagnose.records.sizes import GIB
 
 T5_3B = Counts(2_851_000_000, 2_851_000_000, 32_000_000, 0, 4, 1024)
 

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagnose.errors import UsageError
-from diagnose.evidence import Site
 from diagnose.fixes.apply import NotWritten, write_job
 from diagnose.fixes.patch import Patch
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.notebook import Notebook
 from diagnose.jobs.source import Edit, Source
+from diagnose.records.errors import UsageError
+from diagnose.records.evidence import Site
 from support.files import notebook
 
 

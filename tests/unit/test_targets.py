@@ -1,11 +1,11 @@
 import psutil
 import pytest
 
-from diagnose.devices.choice import choose_target, presets
-from diagnose.devices.limits import HIGH, LOW, invalid_watermark, limits_of
-from diagnose.devices.trace import Setting, Trace
-from diagnose.errors import UsageError
-from diagnose.sizes import GIB, MIB, format_size, parse_size
+from diagnose.memory.device.choice import choose_target, presets
+from diagnose.memory.device.limits import HIGH, LOW, invalid_watermark, limits_of
+from diagnose.memory.device.trace import Setting, Trace
+from diagnose.records.errors import UsageError
+from diagnose.records.sizes import GIB, MIB, format_size, parse_size
 
 
 @pytest.mark.parametrize("text", ["24GiB", "24GB", "24 gib", " 24G ", "24576MiB", "24.0GB"])

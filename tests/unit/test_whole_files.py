@@ -11,13 +11,13 @@ import pytest
 
 from diagnose.fixes.apply import NotWritten, write_job
 from diagnose.jobs.source import Edit
-from diagnose.scratch import Scratch
-from diagnose.whole_files import replace_files
+from diagnose.system.scratch import Scratch
+from diagnose.system.whole_files import replace_files
 
 SIZE = 2**20
 WRITER = f"""
 import itertools, pathlib, sys
-from diagnose.whole_files import replace_files
+from diagnose.system.whole_files import replace_files
 for turn in itertools.count():
     replace_files({{pathlib.Path(name): bytes([turn % 256]) * {SIZE} for name in sys.argv[1:]}})
     print(flush=True)
@@ -70,7 +70,8 @@ def test_only_a_scratch_folder_whose_maker_is_dead_is_removed(tmp_path, monkeypa
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", None)
     (users := tmp_path / "diagnose-notes").mkdir()
-    subprocess.run([sys.executable, "-c", "import os, diagnose.scratch as s; s.Scratch(); os._exit(0)"], check=True)
+    abandoning = "import os, diagnose.system.scratch as s; s.Scratch(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", abandoning], check=True)
     assert len(list(tmp_path.iterdir())) == 2
 
     with Scratch() as first, Scratch() as second:

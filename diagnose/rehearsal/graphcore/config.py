@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 import huggingface_hub
 
-from diagnose.evidence import Built
-from diagnose.ipu.fields import CONFIG_NAME, FIELDS, effective
-from diagnose.ipu.records import Change, ConfigUse
+from diagnose.memory.ipu.fields import CONFIG_NAME, FIELDS, effective
+from diagnose.memory.ipu.records import Change, ConfigUse
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.outlining.absent import require
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.pretrained import located

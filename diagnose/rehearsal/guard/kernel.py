@@ -10,9 +10,9 @@ import psutil
 
 from diagnose.rehearsal.guard.line import Line
 from diagnose.rehearsal.guard.self_test import decoys
-from diagnose.scratch import decoy_folder
 from diagnose.system import confinement
 from diagnose.system.confinement import Bounds
+from diagnose.system.scratch import decoy_folder
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from diagnose.evidence import Evidence, Stop
+from diagnose.records.evidence import Evidence, Stop
 
 # Where the kernel refuses without asking, all that is left of it is the library's error.
 _WORDS_OF_REFUSAL = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 import datasets
 
-from diagnose.evidence import Feed
+from diagnose.records.evidence import Feed
 from diagnose.rehearsal.stage import Stage
 
 _ABSENT = re.compile(r"(Label c|C)olumn (.*) not found in dataset")

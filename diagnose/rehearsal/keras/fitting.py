@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from diagnose.evidence import IGNORE_INDEX, Built, Fitting, Loss, Model, Run, Site, Weight
+from diagnose.records.evidence import IGNORE_INDEX, Built, Fitting, Loss, Model, Run, Site, Weight
 from diagnose.rehearsal.keras.effects import KERAS_PACKAGES
 from diagnose.rehearsal.stage import Stage
 

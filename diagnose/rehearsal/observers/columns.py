@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from torch.utils.data import IterableDataset
 
-from diagnose.evidence import Column
+from diagnose.records.evidence import Column
 
 _ROWS = 64
 _MAX_VALUES = 50

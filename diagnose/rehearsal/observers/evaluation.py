@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from transformers import Trainer
 
-from diagnose.evidence import Evaluation, Run
+from diagnose.records.evidence import Evaluation, Run
 from diagnose.rehearsal.observers.metrics import MetricsObserver, repeated_to
 from diagnose.rehearsal.observers.passes import describe_model, tensors_in
 from diagnose.rehearsal.stage import Stage

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from diagnose.evidence import Model
-from diagnose.pictures import TargetKind, Token, TokenKind, TokenRow, in_runs
+from diagnose.records.evidence import Model
+from diagnose.records.pictures import TargetKind, Token, TokenKind, TokenRow, in_runs
 from diagnose.rehearsal.observers.losses import LossCall
 from diagnose.secrets import redact
 

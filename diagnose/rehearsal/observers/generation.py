@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from diagnose.evidence import Generation
+from diagnose.records.evidence import Generation
 from diagnose.rehearsal.observers.steps import Steps
 from diagnose.rehearsal.stage import Stage
 

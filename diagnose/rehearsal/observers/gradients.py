@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diagnose.evidence import Site, Weight
+from diagnose.records.evidence import Site, Weight
 from diagnose.rehearsal.observers.passes import Pass
 from diagnose.rehearsal.standins import origins
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from diagnose.evidence import Generation, Inference, Site
+from diagnose.records.evidence import Generation, Inference, Site
 from diagnose.rehearsal.observers.passes import Pass
 from diagnose.rehearsal.stage import Stage
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from diagnose.evidence import IGNORE_INDEX, Loss, LossKind
+from diagnose.records.evidence import IGNORE_INDEX, Loss, LossKind
 from diagnose.rehearsal.observers.passes import Pass, is_token_grid
 
 LOSS_FUNCTIONS: dict[Any, LossKind] = {

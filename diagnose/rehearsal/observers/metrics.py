@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diagnose.evidence import IGNORE_INDEX, Evaluation, MetricsCall, Repair
+from diagnose.records.evidence import IGNORE_INDEX, Evaluation, MetricsCall, Repair
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.predictions import from_labels, garbled
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from diagnose.evidence import Built, Model, Site
+from diagnose.records.evidence import Built, Model, Site
 
 _RANDOM_LAYERS = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batchnorm._BatchNorm)
 

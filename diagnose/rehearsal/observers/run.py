@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from diagnose.evidence import Run, Tokens
+from diagnose.records.evidence import Run, Tokens
 from diagnose.rehearsal.observers.example import describe_example
 from diagnose.rehearsal.observers.gradients import Gradients
 from diagnose.rehearsal.observers.losses import LossCall, looks_only_backwards, offset_matches

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset
 
-from diagnose.evidence import Targets
+from diagnose.records.evidence import Targets
 from diagnose.rehearsal.observers.losses import LossCall, shifted
 from diagnose.rehearsal.observers.passes import tensors_in
 from diagnose.rehearsal.observers.targets import TargetCounter

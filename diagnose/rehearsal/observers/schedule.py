@@ -2,7 +2,7 @@
 
 import math
 
-from diagnose.evidence import Schedule
+from diagnose.records.evidence import Schedule
 
 _SHOWN = 4
 

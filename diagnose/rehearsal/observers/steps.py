@@ -11,7 +11,7 @@ import torch.utils.checkpoint
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from diagnose.evidence import IGNORE_INDEX, Built, Run, Site
+from diagnose.records.evidence import IGNORE_INDEX, Built, Run, Site
 from diagnose.rehearsal.observers.gradients import upstream_parameters
 from diagnose.rehearsal.observers.inferences import Inferences
 from diagnose.rehearsal.observers.intercepts import HALF, Intercepts

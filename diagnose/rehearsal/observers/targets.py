@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from diagnose.evidence import Loss, Targets
+from diagnose.records.evidence import Loss, Targets
 from diagnose.rehearsal.observers.losses import shifted
 
 _MAX_VALUES = 64

@@ -6,7 +6,7 @@ from typing import Any
 from transformers import Trainer
 from transformers.trainer_pt_utils import LabelSmoother
 
-from diagnose.evidence import Run
+from diagnose.records.evidence import Run
 from diagnose.rehearsal.observers import evaluation
 from diagnose.rehearsal.observers.steps import Steps
 from diagnose.rehearsal.stage import Stage

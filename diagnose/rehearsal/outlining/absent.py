@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn, Self, TypeVar
 
-from diagnose.evidence import Stop
+from diagnose.records.evidence import Stop
 
 T = TypeVar("T")
 

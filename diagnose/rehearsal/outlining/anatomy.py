@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from diagnose.ipu.records import Anatomy, Stack, Tensors
+from diagnose.memory.ipu.records import Anatomy, Stack, Tensors
 from diagnose.rehearsal.blocks import block_lists
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import Unavailable

@@ -9,8 +9,8 @@ import torch
 import transformers
 from transformers import Trainer
 
-from diagnose.ipu.records import Mode, Workload
 from diagnose.jobs.magics import SIZE_CONFIG
+from diagnose.memory.ipu.records import Mode, Workload
 from diagnose.rehearsal.outlining.absent import Absent, Lacking, require
 from diagnose.rehearsal.outlining.anatomy import keep_saved_tie
 from diagnose.rehearsal.outlining.outliner import Outliner

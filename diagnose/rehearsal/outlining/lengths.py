@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from diagnose.devices.trace import Shape
+from diagnose.memory.device.trace import Shape
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.survey import within_time
 

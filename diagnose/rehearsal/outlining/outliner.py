@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import torch
 import transformers
 
-from diagnose.devices.trace import Shape
-from diagnose.ipu.fields import intended_modes
-from diagnose.ipu.records import ConfigUse, Mode, Pipeline, Workload
 from diagnose.jobs.overrides import TASKS, task_named
+from diagnose.memory.device.trace import Shape
+from diagnose.memory.ipu.fields import intended_modes
+from diagnose.memory.ipu.records import ConfigUse, Mode, Pipeline, Workload
 from diagnose.rehearsal import stops
 from diagnose.rehearsal.outlining.absent import Absent, Lacking, require
 from diagnose.rehearsal.outlining.anatomy import anatomy_of, core_of

@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 import torch
 import transformers
 
-from diagnose.evidence import Stop
-from diagnose.ipu.records import Outline
 from diagnose.jobs.program import last_name
+from diagnose.memory.ipu.records import Outline
+from diagnose.records.evidence import Stop
 from diagnose.rehearsal import stops
 from diagnose.rehearsal.graphcore.config import Config
 from diagnose.rehearsal.outlining.absent import Absent, Lacking

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.dialects.plan import Excess
-from diagnose.evidence import IGNORE_INDEX
+from diagnose.records.data_sources import Excess
+from diagnose.records.evidence import IGNORE_INDEX
 from diagnose.rehearsal.recipes.rows import NoData
 
 _USUAL_NAMES = {

@@ -12,8 +12,8 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from diagnose.dialects.plan import KIT, DataSource, Excess
 from diagnose.jobs.overrides import TASKS
+from diagnose.records.data_sources import KIT, DataSource, Excess
 from diagnose.rehearsal.recipes import rows
 from diagnose.rehearsal.recipes.encoding import Encoder, columns_of
 from diagnose.rehearsal.stage import Stage

@@ -5,7 +5,7 @@ from typing import Any
 
 import datasets
 
-from diagnose.dialects.plan import DataSource
+from diagnose.records.data_sources import DataSource
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.loading import BUILDERS
 from diagnose.rehearsal.stops import quoted

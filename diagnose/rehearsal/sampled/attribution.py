@@ -5,12 +5,12 @@ import tempfile
 import threading
 from collections import Counter
 
-from diagnose.evidence import Site
-from diagnose.host.allocations import anonymous_at_peak, peak_tracker
-from diagnose.host.record import Allocated
+from diagnose.memory.host.allocations import anonymous_at_peak, peak_tracker
+from diagnose.memory.host.record import Allocated
+from diagnose.records.evidence import Site
+from diagnose.records.sizes import KIB
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.stage import Stage
-from diagnose.sizes import KIB
 
 _WORTH_LISTING = 16 * KIB
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from diagnose.host.record import UNREADABLE, Examples
+from diagnose.memory.host.record import UNREADABLE, Examples
 from diagnose.rehearsal.loops import length_of
 
 _COMPARED = 256

@@ -5,12 +5,12 @@ import pickle
 import tempfile
 from contextlib import suppress
 
-from diagnose.host.record import DataSource
+from diagnose.memory.host.record import DataSource
+from diagnose.records.sizes import MIB
 from diagnose.rehearsal.sampled.examples import seed
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.data_files import DataFiles, Policy
-from diagnose.sizes import MIB
 
 FIRST_SAMPLE = MIB
 WHOLE_UP_TO = 2 * MIB

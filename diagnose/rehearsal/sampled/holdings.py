@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from diagnose.host.record import ModelUse
+from diagnose.memory.host.record import ModelUse
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.stage import Stage
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader, RandomSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _MultiProcessingDataLoaderIter
 
-from diagnose.host.record import Repetition
+from diagnose.memory.host.record import Repetition
 from diagnose.rehearsal.loops import length_of
 from diagnose.rehearsal.sampled.examples import digest
 from diagnose.rehearsal.sampled.holdings import Holdings

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from diagnose.evidence import Site
-from diagnose.host.record import Repetition
+from diagnose.memory.host.record import Repetition
+from diagnose.records.evidence import Site
 from diagnose.rehearsal.loops import Loop, Loops, length_of
 from diagnose.rehearsal.sampled import moves
 from diagnose.rehearsal.sampled.loaders import Loaders, Pass

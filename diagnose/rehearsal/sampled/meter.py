@@ -12,12 +12,12 @@ from typing import NoReturn
 
 import psutil
 
-from diagnose.evidence import Site, Stop
-from diagnose.host.reading import own_bytes, private_bytes
-from diagnose.host.record import SampledRun, Stretch
+from diagnose.memory.host.reading import own_bytes, private_bytes
+from diagnose.memory.host.record import SampledRun, Stretch
+from diagnose.records.evidence import Site, Stop
+from diagnose.records.sizes import GIB, KIB, format_size
 from diagnose.rehearsal.sampled import heap
 from diagnose.rehearsal.stage import Stage
-from diagnose.sizes import GIB, KIB, format_size
 from diagnose.system import SYSTEM
 
 _POLL_SECONDS = 0.01

@@ -7,7 +7,7 @@ from typing import Any
 
 import datasets
 
-from diagnose.host.record import DataSource
+from diagnose.memory.host.record import DataSource
 from diagnose.rehearsal.sampled.files import FIRST_SAMPLE, WHOLE_UP_TO
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.stage import Stage

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from transformers import GenerationMixin, StoppingCriteriaList, Trainer
 from transformers.trainer_pt_utils import EvalLoopContainer
 
-from diagnose.evidence import Run
-from diagnose.host.record import Repetition
+from diagnose.memory.host.record import Repetition
+from diagnose.records.evidence import Run
 from diagnose.rehearsal.loops import length_of
 from diagnose.rehearsal.sampled import saving, weights
 from diagnose.rehearsal.sampled.holdings import Holdings

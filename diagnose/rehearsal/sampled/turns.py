@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.host.record import Repetition
+from diagnose.memory.host.record import Repetition
+from diagnose.records.sizes import KIB
 from diagnose.rehearsal.sampled import heap
 from diagnose.rehearsal.sampled.holdings import Holding
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.sampled.tensors import ModelTensors
 from diagnose.rehearsal.stage import Stage
-from diagnose.sizes import KIB
 
 TURNS = 4  # The first makes things once, and the last is still held by the loop's variables.
 _CONFIRMING_TURNS = 25

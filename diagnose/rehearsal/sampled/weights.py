@@ -15,7 +15,7 @@ import transformers
 from transformers import PretrainedConfig, PreTrainedModel
 from transformers.utils.hub import convert_file_size_to_int
 
-from diagnose.host.record import Checkpoint
+from diagnose.memory.host.record import Checkpoint
 from diagnose.rehearsal.sampled.holdings import Holding, Holdings, Place
 from diagnose.rehearsal.sampled.meter import Meter
 from diagnose.rehearsal.sampled.moves import Moves

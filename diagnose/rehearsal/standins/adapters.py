@@ -7,7 +7,7 @@ import peft.peft_model
 from torch.nn.modules.module import _IncompatibleKeys
 from transformers.integrations.peft import PeftAdapterMixin
 
-from diagnose.evidence import Built
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.pretrained import located
 from diagnose.rehearsal.stops import needing

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 
-from diagnose.evidence import Built
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.target import objections
 from diagnose.rehearsal.target.arguments import OPTIMIZERS, Trial

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from diagnose.host.record import DataSource
+from diagnose.memory.host.record import DataSource
+from diagnose.records.sizes import KIB, MIB
 from diagnose.rehearsal.guard.files import Listing
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_packed, sample_file
-from diagnose.sizes import KIB, MIB
 
 _NEVER_CUT = 256 * KIB  # Label maps and the like.
 _SHARD_BYTES = 32 * KIB  # Rather than cut shards finer, fewer of them are listed.

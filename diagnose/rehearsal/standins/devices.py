@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from diagnose.devices.target import Target
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import Lacking
 from diagnose.rehearsal.target.placing import judge_device

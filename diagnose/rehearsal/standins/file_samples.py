@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from diagnose.sizes import KIB, MIB
+from diagnose.records.sizes import KIB, MIB
 
 PACKING = 4  # About how much larger the content of a compressed file is.
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diagnose.evidence import Origin
+from diagnose.records.evidence import Origin
 
 _MARK = "_diagnose_origin"
 

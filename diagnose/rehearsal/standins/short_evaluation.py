@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils._pytree import tree_map_only
 
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 _MAX_PREDICTIONS = 256 * MIB
 _SCORE = 0.5

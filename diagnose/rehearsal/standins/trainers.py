@@ -8,7 +8,7 @@ from transformers import Trainer, TrainerCallback
 from transformers.data import data_collator
 from transformers.trainer_callback import DefaultFlowCallback
 
-from diagnose.evidence import Built, Run, TrainerSetup
+from diagnose.records.evidence import Built, Run, TrainerSetup
 from diagnose.rehearsal.observers.columns import describe_columns
 from diagnose.rehearsal.observers.passes import describe_model
 from diagnose.rehearsal.observers.schedule import full_schedule

@@ -16,7 +16,7 @@ from transformers import training_args
 from transformers.integrations import deepspeed
 from transformers.utils import import_utils
 
-from diagnose.devices.target import Target
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.pretrained import located
 from diagnose.rehearsal.target import compiling, objections

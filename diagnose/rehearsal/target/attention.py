@@ -5,8 +5,8 @@ from typing import Any
 
 from transformers import PreTrainedModel, modeling_flash_attention_utils
 
-from diagnose.devices.target import Target
 from diagnose.jobs.libraries import FLASH_PACKAGES
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.target import objections
 

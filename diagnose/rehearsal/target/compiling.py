@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from diagnose.devices.target import Target
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.target import objections
 

@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 
-from diagnose.evidence import Objection, Topic
+from diagnose.records.evidence import Objection, Topic
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.stops import summary_of
 

@@ -11,8 +11,8 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 from torch.utils.data.dataloader import _SingleProcessDataLoaderIter
 
-from diagnose.devices.trace import CONSTANT, Batch, Survey
-from diagnose.evidence import Built
+from diagnose.memory.device.trace import CONSTANT, Batch, Survey
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.row_lengths import row_lengths
 from diagnose.rehearsal.tracing.sections import Sections

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_map_only
 
-from diagnose.devices.trace import Category
+from diagnose.memory.device.trace import Category
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.layouts import tensors_of
 from diagnose.rehearsal.tracing.ledger import Ledger

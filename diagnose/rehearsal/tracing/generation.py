@@ -7,7 +7,7 @@ import torch
 from transformers import GenerationMixin, StoppingCriteriaList
 from transformers.cache_utils import Cache
 
-from diagnose.evidence import Generation
+from diagnose.records.evidence import Generation
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.ledger import Ledger
 from diagnose.rehearsal.tracing.sections import Sections

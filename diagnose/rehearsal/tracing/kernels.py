@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import torch
 
-from diagnose.devices.cuda import round_up
-from diagnose.devices.target import Target
+from diagnose.memory.device.cuda import round_up
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.tracer import Tracer
 

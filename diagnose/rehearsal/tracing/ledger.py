@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from diagnose.devices.trace import CONSTANT, EMPTY_CACHE, Category, Shape, Trace
+from diagnose.memory.device.trace import CONSTANT, EMPTY_CACHE, Category, Shape, Trace
 
 
 class _Watch(weakref.ref[Any]):

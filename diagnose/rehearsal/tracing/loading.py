@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import transformers
 
-from diagnose.devices.trace import LoadedModel, Tokenizing
-from diagnose.evidence import Built
+from diagnose.memory.device.trace import LoadedModel, Tokenizing
+from diagnose.records.evidence import Built
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.bitsandbytes import quantizable_layers, quantization_options
 from diagnose.rehearsal.standins.models import SPREADING_MAPS

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.devices.trace import Kept
-from diagnose.evidence import Site
+from diagnose.memory.device.trace import Kept
+from diagnose.records.evidence import Site
+from diagnose.records.sizes import KIB
 from diagnose.rehearsal.loops import Loop, Loops, length_of
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.sections import Sections
 from diagnose.rehearsal.tracing.shapes import cost_of
-from diagnose.sizes import KIB
 
 _TURNS = 3  # What two turns leave behind shows at the end of the third.
 _MAX_TURNS = 70  # Enough to reach the optimizer under most accumulation that cannot be cut short.

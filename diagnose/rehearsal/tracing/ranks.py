@@ -16,8 +16,9 @@ from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hoo
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._pytree import tree_map_only
 
-from diagnose.ranks import readers, states
-from diagnose.ranks.records import Launch, Ranks, Sharding
+from diagnose.jobs import sharding_files
+from diagnose.memory.sharding import zero_buckets, zero_states
+from diagnose.records.sharding import Launch, Ranks, Sharding
 from diagnose.rehearsal.blocks import counts_of
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.arguments import ArgumentSites
@@ -78,10 +79,10 @@ class Rank:
         try:
             if written.get("deepspeed"):
                 values, file = self._read(written["deepspeed"])
-                sharding = readers.from_deepspeed(values)
+                sharding = sharding_files.from_deepspeed(values)
             elif written.get("fsdp"):
                 values, file = self._read(written.get("fsdp_config"))
-                sharding = readers.from_fsdp_arguments(written["fsdp"], values, _DEFAULT_FSDP)
+                sharding = sharding_files.from_fsdp_arguments(written["fsdp"], values, _DEFAULT_FSDP)
             else:
                 return
         except ValueError as error:
@@ -157,8 +158,8 @@ class Rank:
             first = len(self._ledger.sizes)
             model = prepare(accelerator, model if getattr(model, "is_quantized", False) else model.to(dtype))
             self._elsewhere.update(range(first, len(self._ledger.sizes)), map(self._ledger.number, model.parameters()))
-            sizes: dict[Any, int] = states.zero_states(ranks.sharding, counts, self._count, ranks.is_mixed)
-            sizes["workspace"] = states.zero_buckets(ranks.sharding, counts, ranks.is_mixed) * trains
+            sizes: dict[Any, int] = zero_states(ranks.sharding, counts, self._count, ranks.is_mixed)
+            sizes["workspace"] = zero_buckets(ranks.sharding, counts, ranks.is_mixed) * trains
             for category, size in sizes.items():
                 with self._ledger.making(category):
                     self._elsewhere.discard(self._ledger.add(size, "zero"))

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from diagnose.devices.trace import CONSTANT, Batch, Section, SectionKind, Survey
-from diagnose.evidence import Built, Site
+from diagnose.memory.device.trace import CONSTANT, Batch, Section, SectionKind, Survey
+from diagnose.records.evidence import Built, Site
 from diagnose.rehearsal.blocks import counts_of
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.weightless import go_weightless

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from diagnose.devices.limits import ALLOC_CONF, FRACTION, HIGH, LOW
-from diagnose.devices.trace import Setting
+from diagnose.memory.device.limits import ALLOC_CONF, FRACTION, HIGH, LOW
+from diagnose.memory.device.trace import Setting
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.tracing.tracer import Tracer
 

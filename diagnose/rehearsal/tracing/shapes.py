@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diagnose.devices.trace import Shape
+from diagnose.memory.device.trace import Shape
 from diagnose.rehearsal.observers.passes import tensors_in
 
 _TARGETS = ("labels", "decoder_input_ids")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from diagnose.devices.trace import Batch, Shape, Survey
+from diagnose.memory.device.trace import Batch, Shape, Survey
 from diagnose.rehearsal.tracing.row_lengths import RowLengths
 from diagnose.rehearsal.tracing.shapes import cost_of, shape_of
 

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from diagnose.devices.trace import Trace
+from diagnose.memory.device.trace import Trace
+from diagnose.records.sizes import KIB, MIB
 from diagnose.rehearsal.stage import Stage
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
 from diagnose.rehearsal.target import objections
 from diagnose.rehearsal.tracing.ledger import Ledger
-from diagnose.sizes import KIB, MIB
 
 _MATRIX_PRODUCTS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
 _OF_ONE_TYPE = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm", "convolution")}

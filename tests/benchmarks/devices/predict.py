@@ -4,8 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from diagnose.devices.forecast import Forecast
 from diagnose.jobs.job import load_job
+from diagnose.memory.device.forecast import Forecast
 from diagnose.rehearsal.protocol import Fidelity
 
 from .measure import HERE, write_job

@@ -8,8 +8,8 @@ from importlib.metadata import version
 
 import pytest
 
-from diagnose.devices.choice import choose_target, presets
-from diagnose.sizes import MIB
+from diagnose.memory.device.choice import choose_target, presets
+from diagnose.records.sizes import MIB
 
 from . import published
 from .measure import measure

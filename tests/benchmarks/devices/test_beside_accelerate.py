@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from diagnose.devices.choice import choose_target
-from diagnose.sizes import MIB, parse_size
+from diagnose.memory.device.choice import choose_target
+from diagnose.records.sizes import MIB, parse_size
 from support import hub
 
 from .measure import HERE, measure, write_job

@@ -10,10 +10,10 @@ import time
 import psutil
 import pytest
 
-from diagnose.devices.choice import presets
-from diagnose.devices.forecast import Forecast
+from diagnose.memory.device.choice import presets
+from diagnose.memory.device.forecast import Forecast
+from diagnose.records.sizes import GIB, MIB
 from diagnose.rehearsal.protocol import Fidelity
-from diagnose.sizes import GIB, MIB
 from support.architectures import TASKS, training_script
 from support.files import model_files
 

@@ -5,7 +5,7 @@ import gzip
 import json
 from dataclasses import dataclass
 
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 from support.host_jobs import sentences
 
 _JOB = """\

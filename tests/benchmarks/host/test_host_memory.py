@@ -13,7 +13,7 @@ import pytest
 
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
-from diagnose.sizes import GIB, MIB
+from diagnose.records.sizes import GIB, MIB
 from support.files import write_models
 from support.host_jobs import write_corpus
 

@@ -7,7 +7,7 @@ import pytest
 from diagnose.engine.check import Checker, Options
 from diagnose.engine.selection import Selection
 from diagnose.jobs.job import load_job
-from diagnose.sizes import MIB
+from diagnose.records.sizes import MIB
 
 from ..timing import SHARED_CASES
 from .model_jobs import HELD_OUT, TUNED_ON

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from diagnose.devices.choice import choose_target
 from diagnose.engine.check import Checker, Options
 from diagnose.inputs.configs import load_input
-from diagnose.ipu.repair import Draft
-from diagnose.ipu.sizing import Chip
 from diagnose.jobs.overrides import Overrides
-from diagnose.sizes import MIB
+from diagnose.memory.device.choice import choose_target
+from diagnose.memory.ipu.repair import Draft
+from diagnose.memory.ipu.sizing import Chip
+from diagnose.records.sizes import MIB
 from support.anatomies import anatomy, review
 
 from ..timing import import_trainer

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from diagnose.devices.choice import choose_target
+from diagnose.memory.device.choice import choose_target
 
 from ..devices.measure import write_job
 from ..devices.predict import predict

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.real_code import data
 from benchmarks.real_code.examples import EXAMPLES
-from diagnose.session import Choices, Plan, Session
+from diagnose.engine.session import Choices, Plan, Session
 
 SOURCES = os.environ.get("DIAGNOSE_EXAMPLES")
 # True findings: this script uses a name that accelerate has removed.

@@ -1,0 +1,152 @@
+"""From what a user asks for to Results, for the command, the Python API and the pytest plugin alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from diagnose.engine.check import Checker, Options
+from diagnose.engine.registry import load_probes
+from diagnose.engine.selection import Selection
+from diagnose.engine.settings import load_settings
+from diagnose.inputs.preparation import Overlays, Preparation
+from diagnose.jobs.job import Job
+from diagnose.jobs.overrides import Overrides, read_mode, read_task
+from diagnose.memory.device.hardware import Hardware
+from diagnose.records.errors import UsageError
+from diagnose.records.result import Finding, ProbeResult, Result
+from diagnose.runner.client import Rehearser
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `diagnose check` that bear on its result, as they were given and under the same names."""
+
+    device: str | None = None
+    memory: str | None = None
+    devices: int | None = None
+    launcher: str | None = None
+    ram: str | None = None
+    torch_version: str | None = None
+    fix: bool = False
+    unsafe_fixes: bool = False
+    diff: bool = False
+    static: bool = False
+    select: Sequence[str] | None = None
+    ignore: Sequence[str] | None = None
+    timeout: float | None = None
+    substitute: Sequence[str] | None = None
+    model: str | None = None
+    task: str | None = None
+    batch_size: int | None = None
+    seq_len: int | None = None
+    target_len: int | None = None
+    mode: str | None = None
+    trust_remote_code: bool = False
+    allow_unguarded: bool = False  # No setting gives it, since a pyproject.toml comes with the code that it would free.
+
+    @classmethod
+    def among(cls, parameters: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: parameters[each.name] for each in fields(cls)})
+
+    @property
+    def overrides(self) -> Overrides:
+        task, mode = read_task(self.task) if self.task else None, read_mode(self.mode) if self.mode else None
+        return Overrides(self.model, task, self.batch_size, self.seq_len, self.target_len, mode)
+
+
+class Plan:
+    """The choices, checked and joined with the folder's settings."""
+
+    def __init__(self, choices: Choices, cwd: Path) -> None:
+        self.choices, self.cwd = choices, cwd
+        self.settings = settings = load_settings(cwd)
+        if choices.static and (choices.fix or choices.diff):
+            raise UsageError("Fixes are verified by a rehearsal, so --fix and --diff do not go with --static.")
+        self.probes = load_probes()
+        selection = Selection(_codes(choices.select) or settings.select, [*_codes(choices.ignore), *settings.ignore])
+        selection.validate(self.probes)
+        substitutes = _substitutes(settings.substitute, choices.substitute or [], cwd)
+        timeout = choices.timeout or settings.timeout
+        self._options = Options(selection, choices.fix, choices.unsafe_fixes, choices.diff, timeout, substitutes)
+        given = Hardware(choices.device, choices.memory, choices.devices, choices.ram, choices.launcher)
+        self._preparation = Preparation(
+            cwd,
+            replace(given, torch_version=choices.torch_version),
+            Hardware(settings.device, settings.memory, ram=settings.ram, torch_version=settings.torch_version),
+            choices.overrides,
+            substitutes,
+            choices.trust_remote_code,
+            choices.static,
+        )
+
+    def prepare(
+        self, name: str | None, arguments: Sequence[str], overlays: Overlays | None = None
+    ) -> tuple[Job, Options]:
+        prepared = self._preparation.prepare(name, arguments, overlays)
+        return prepared.job, replace(self._options, target=prepared.target, ram=prepared.ram)
+
+
+@dataclass
+class Session:
+    """Its checks share one rehearsal server, which starts with the first that needs it."""
+
+    progress: Callable[[str], None] = lambda _: None
+    preview: Callable[[Sequence[Finding]], None] = lambda _: None
+    rehearser: Rehearser | None = None
+
+    def check(
+        self,
+        plan: Plan,
+        name: str | None,
+        arguments: Sequence[str],
+        overlays: Overlays | None = None,
+        on_read: Callable[[Job], None] = lambda _: None,
+    ) -> Result:
+        """An input that cannot be read gives a Result too."""
+        try:
+            job, options = plan.prepare(name, arguments, overlays)
+        except UsageError as error:
+            unchecked = [ProbeResult(probe.name, "inconclusive", "the input cannot be read") for probe in plan.probes]
+            return Result(name or "", unchecked, error=str(error))
+        on_read(job)
+        return self.check_job(plan, job, options)
+
+    def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
+        if not plan.choices.static:
+            self.rehearser = self.rehearser or Rehearser()
+            self.rehearser.allows_unguarded = plan.choices.allow_unguarded
+        rehearser = None if plan.choices.static else self.rehearser
+        try:
+            return Checker(plan.probes, rehearser, options, self.progress, self.preview).check(job)
+        except BaseException:
+            self.close()  # The next check would get this one's late reply.
+            raise
+
+    def close(self) -> None:
+        rehearser, self.rehearser = self.rehearser, None
+        if rehearser:
+            rehearser.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _codes(values: Sequence[str] | None) -> list[str]:
+    return [code for value in values or [] for code in value.replace(",", " ").split()]
+
+
+def _substitutes(defaults: dict[str, str], pairs: Sequence[str], cwd: Path) -> dict[str, str]:
+    substitutes = dict(defaults)
+    for pair in pairs:
+        name, _, path = pair.partition("=")
+        if not name or not path:
+            raise UsageError(f"--substitute needs HUB_NAME=PATH, such as org/model=./local-model, and got {pair!r}.")
+        substitutes[name] = str((cwd / Path(path).expanduser()).resolve())
+    for name, path in substitutes.items():
+        if not Path(path).exists():
+            raise UsageError(f"The stand-in for {name} does not exist: {path}. Give a local file or folder.")
+    return substitutes

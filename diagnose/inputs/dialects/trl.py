@@ -1,0 +1,109 @@
+"""Recipes for `trl sft`, `trl dpo` and the alignment handbook. The installed TRL runs them, with its own defaults."""
+
+import re
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from diagnose.inputs.dialects.arguments import asks_for_evaluation, read_arguments
+from diagnose.inputs.dialects.dialect import DTYPES, Dialect, lora_options
+from diagnose.inputs.dialects.plan import Plan, eight_bits, four_bits
+from diagnose.records.data_sources import DataSource
+
+_OF_DPO = {"beta", "max_prompt_length", "precompute_ref_log_probs", "sync_ref_model", "label_smoothing", "rpo_alpha"}
+OF_OTHER_TRAINERS = (
+    *("num_generations", "reward_funcs", "use_vllm", "reward_model_path", "reward_model_name_or_path"),
+    *("desirable_weight", "cpo_alpha", "teacher_model_name_or_path", "center_rewards_coefficient"),
+)
+_OTHER_NAMES = re.compile(r"(?<![a-z])(orpo|kto|cpo|grpo|rloo|ppo)(?![a-z])", re.IGNORECASE)
+_DPO_NAME = re.compile(r"(?<![a-z])dpo(?![a-z])", re.IGNORECASE)
+_CHATML = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}{{ eos_token }}\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+class Trl(Dialect):
+    NAME = "a TRL recipe"
+    LOADS_ONTO_GPU = True
+    KEYS: ClassVar = {
+        "model": ("model_name_or_path",),
+        "dtype": ("dtype", "torch_dtype", "model_init_kwargs.dtype", "model_init_kwargs.torch_dtype"),
+        "attention": ("attn_implementation", "model_init_kwargs.attn_implementation"),
+        "lora": ("use_peft",),
+        "bits": ("load_in_4bit", "load_in_8bit"),
+        "data": ("dataset_name", "dataset_mixture", "datasets"),
+        "held_out": ("dataset_test_split",),
+        "max_length": ("max_length", "max_seq_length"),
+    }
+    HARMLESS = frozenset({"lora_task_type", "use_rslora", "ignore_bias_buffers", "dataset_streaming", "streaming"})
+
+    def _is_dpo(self) -> bool:
+        keys = self.keys
+        if other := next(filter(keys.is_written, OF_OTHER_TRAINERS), None):
+            raise self.refuse(other, "SFT and DPO")
+        # The command that runs a recipe says which trainer it is for. The recipe only hints at that.
+        hints = f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}"
+        if keys.is_written("beta") and not _DPO_NAME.search(hints) and (other_name := _OTHER_NAMES.search(hints)):
+            raise keys.error(
+                "beta", f"this looks like a recipe for {other_name[0].upper()}. diagnose checks SFT and DPO."
+            )
+        return any(map(keys.is_written, _OF_DPO)) or bool(_DPO_NAME.search(hints) and "sft" not in hints.lower())
+
+    def plan(self) -> Plan:
+        keys, is_dpo = self.keys, self._is_dpo()
+        arguments = read_arguments(keys, qualified="trl.DPOConfig" if is_dpo else "trl.SFTConfig")
+        if keys.is_written("max_length") and keys.peek("max_length") is None:
+            arguments["max_length"] = None  # Unlike no key, this switches truncation off.
+        plan = Plan(self.model(), arguments, "causal-lm", "DPOTrainer" if is_dpo else "SFTTrainer")
+        plan.revision, plan.attention = keys.text("model_revision"), keys.text(self.key("attention"))
+        plan.dtype = keys.choice(self.key("dtype"), DTYPES) or "float32"
+        if keys.peek("torch_dtype"):
+            plan.old_model_arguments = {"torch_dtype": keys.text("torch_dtype")}
+        plan.chat_template = keys.text("chat_template") or (_CHATML if keys.peek("dataset_mixture") else None)
+        kind, nested = keys.text("bnb_4bit_quant_type") or "nf4", keys.flag("use_bnb_nested_quant")
+        keys.get("bnb_4bit_quant_storage")
+        if keys.flag("load_in_4bit"):
+            plan.quantization = four_bits(plan.dtype.replace("auto", "float32"), kind, nested)
+        elif keys.flag("load_in_8bit"):
+            plan.quantization = eight_bits()
+        spelt = {"r": "lora_r", "modules_to_save": "lora_modules_to_save"}
+        spelt |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
+        defaults = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05}
+        lora = lora_options(keys, keys.names("lora_target_modules"), defaults, **spelt)
+        plan.lora = lora if keys.flag("use_peft") else None
+        self._read_data(plan)
+        return plan
+
+    def _mixture(self, key: str, path: str, name: str, share: str) -> list[DataSource]:
+        keys, sources = self.keys, []
+        for each in keys.items(key):
+            part = keys.number(f"{each}.{share}")
+            source = DataSource(
+                keys.text(f"{each}.{path}") or "",
+                keys.text(f"{each}.{name}"),
+                keys.text(f"{each}.split") or "train",
+                keys.get(f"{each}.data_files"),
+                part if part and part < 1 else None,
+                {column: column for column in keys.names(f"{each}.columns")},
+            )
+            sources.append(source)
+        return sources
+
+    def _read_data(self, plan: Plan) -> None:
+        keys, arguments = self.keys, plan.arguments
+        plan.train = self._mixture("dataset_mixture.datasets", "id", "config", "weight")
+        plan.train += self._mixture("datasets", "path", "name", "fraction")
+        size = keys.number("dataset_mixture.test_split_size") or keys.number("test_split_size")
+        name, subset = keys.text("dataset_name"), keys.text("dataset_config")
+        train, test = keys.text("dataset_train_split") or "train", keys.text("dataset_test_split") or "test"
+        evaluates = asks_for_evaluation(arguments)
+        if plan.train:
+            plan.held_out_size = size
+        elif name:
+            plan.train = [DataSource(name, subset, train)]
+            plan.held_out = [replace(plan.train[0], split=test, is_optional=True)] * evaluates
+
+    def spell(self, setting: str, value: Any) -> dict[str, Any] | None:
+        if setting == "lora":
+            return {"use_peft": True, "lora_r": 16, "lora_target_modules": "all-linear"}
+        return {"load_in_4bit": True} if setting == "bits" else super().spell(setting, value)

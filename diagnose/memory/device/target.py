@@ -1,0 +1,24 @@
+"""The device that a job is meant to run on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from diagnose.records.sizes import GIB, MIB
+
+Kind = Literal["cpu", "cuda", "mps", "ipu"]
+
+DEFAULT_CONTEXT = GIB // 2
+IPU_CAPACITY = 897 * MIB  # 1,472 tiles of 624 KiB.
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind
+    name: str
+    memory: int | None = None  # A GPU's own memory, or else the machine's RAM.
+    torch_version: tuple[int, int] = (2, 13)
+    capability: tuple[int, int] = (8, 0)  # It decides CUDA's attention kernel and cuBLAS workspace.
+    context: int = 0  # What CUDA's driver takes of `memory`.
+    working_set: int | None = None  # Metal's recommendedMaxWorkingSetSize.
+    count: int | None = None  # How many of them there are, if the user said.
+    is_here: bool = False  # It is this machine's own GPU.

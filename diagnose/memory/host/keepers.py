@@ -1,0 +1,61 @@
+"""Reads from a loop's source where it keeps things, and whether it also lets go of them."""
+
+import ast
+from dataclasses import dataclass
+
+from diagnose.jobs.program import Program, last_name
+from diagnose.records.evidence import Site
+
+_ADDS = ("append", "extend", "appendleft", "add")
+_REMOVES = ("clear", "pop", "popleft", "popitem", "heappop", "heappushpop", "heapreplace")
+
+
+@dataclass(frozen=True)
+class Keeper:
+    container: ast.expr
+    value: ast.expr
+    by_sum: bool = False
+
+
+def loop_at(program: Program, site: Site | None) -> ast.For | ast.While | None:
+    loops: list[ast.For | ast.While] = [*program.nodes(ast.For), *program.nodes(ast.While)]
+    return next((each for each in loops if site and program.site(each) == site), None)
+
+
+def keepers_in(loop: ast.AST) -> list[Keeper]:
+    found = []
+    for node in ast.walk(loop):
+        match node:
+            case ast.Call(func=ast.Attribute(attr=method, value=container), args=[value]) if method in _ADDS:
+                found.append(Keeper(container, value))
+            case ast.AugAssign(target=container, op=ast.Add(), value=value) if not isinstance(value, ast.Constant):
+                found.append(Keeper(container, value, by_sum=True))
+            case ast.Assign(targets=[ast.Subscript(value=container)], value=value):
+                found.append(Keeper(container, value))
+            case ast.Assign(targets=[container], value=ast.BinOp(left=left, op=ast.Add(), right=value)):
+                found += [Keeper(container, value, by_sum=True)] * (ast.unparse(left) == ast.unparse(container))
+    return sorted(found, key=lambda each: each.value.lineno)
+
+
+def is_bounded(program: Program, loop: ast.For | ast.While) -> bool:
+    """A few turns cannot show a window of the last hundred, or a list that is emptied when it is long enough."""
+    keepers = keepers_in(loop)
+    names = {last_name(each.container) for each in keepers}
+    if any(
+        isinstance(made := program.resolve(each.container), ast.Call) and program.argument(made, "maxlen")
+        for each in keepers
+    ):
+        return True
+    for branch in (node for node in ast.walk(loop) if isinstance(node, ast.If)):
+        for node in ast.walk(branch):
+            match node:
+                case ast.Call(func=ast.Attribute(attr=method, value=container)) if method in _REMOVES:
+                    if names & {last_name(container), *map(last_name, node.args)}:
+                        return True
+                case ast.Name(ctx=ast.Store()) if node.id in names and not isinstance(
+                    program.parent(node), ast.AugAssign
+                ):
+                    return True
+                case ast.Subscript(ctx=ast.Del(), value=container) if last_name(container) in names:
+                    return True
+    return False

@@ -1,0 +1,120 @@
+"""The command's side of a rehearsal. It imports nothing heavy."""
+
+import base64
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+from diagnose.jobs.job import Job, imported_modules
+from diagnose.jobs.launcher import launch_of
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Trace
+from diagnose.memory.host.record import SampledRun, Sampling
+from diagnose.memory.ipu.records import Outline
+from diagnose.records.errors import InternalError
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.protocol import Fidelity, Reply, Request, decode, encode
+from diagnose.runner.connection import Connection, NoServer
+from diagnose.system import SYSTEM
+
+DEFAULT_TIMEOUT = 120.0
+
+
+class Rehearser:
+    """Owns one server, which pays for the heavy imports once and starts on them at once."""
+
+    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False) -> None:
+        self.allows_unguarded = allows_unguarded
+        self._options = ["--fork"] * fork
+        self._connection: Connection | None = None
+        with suppress(NoServer):  # Each rehearsal tries again, and gives the cause.
+            self._connect()
+
+    def _connect(self) -> Connection:
+        if self._connection is None or not self._connection.is_open:
+            self.close()
+            self._connection = Connection(self._options)
+        return self._connection
+
+    def rehearse(
+        self,
+        job: Job,
+        fidelity: Fidelity = Fidelity.TWIN,
+        timeout: float = DEFAULT_TIMEOUT,
+        substitutes: Mapping[str, str] | None = None,
+        target: Target | None = None,
+        ram_cap: int | None = None,
+    ) -> Evidence:
+        return self.rehearse_together(job, [fidelity], timeout, substitutes, target, ram_cap)[0].evidence
+
+    def rehearse_together(
+        self,
+        job: Job,
+        fidelities: Sequence[Fidelity | Sampling],
+        timeout: float = DEFAULT_TIMEOUT,
+        substitutes: Mapping[str, str] | None = None,
+        target: Target | None = None,
+        ram_cap: int | None = None,
+    ) -> list[Reply]:
+        """One rehearsal for each fidelity or sample, side by side."""
+        read = [job.configs[job.argument_file]] if job.argument_file else []
+        may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
+        request = Request(
+            entry=str(job.entry.path),
+            code={file: source.code for file, source in job.sources.items()},
+            interactive=job.entry.interactive,
+            arguments=list(job.arguments),
+            cwd=str(job.cwd),
+            imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
+            fidelity=Fidelity.SAMPLED,
+            timeout=timeout,
+            substitutes=dict(substitutes or {}),
+            target=target,
+            ram_cap=ram_cap,
+            overrides=job.overrides,
+            launch=launch_of(job),
+            is_recipe=job.recipe is not None,
+            is_for_keras=job.is_for_keras,
+            trusts_remote_code=job.trusts_remote_code,
+            refuses_remote_code=may_allow_code and not job.trusts_remote_code,
+            allows_unguarded=self.allows_unguarded,
+            files={str(each.path): base64.b64encode(each.raw).decode() for each in read},
+            threads=max(1, (os.cpu_count() or 1) // len(fidelities)) if len(fidelities) > 1 else None,
+        )
+        requests = [
+            replace(request, sampling=each) if isinstance(each, Sampling) else replace(request, fidelity=each)
+            for each in fidelities
+        ]
+        replies = self._ask(requests)
+        for reply, fidelity in zip(replies, fidelities, strict=True):
+            if reply.internal_error:
+                raise InternalError(reply.internal_error)
+            if fidelity is Fidelity.TRACE and target:
+                reply.trace = replace(reply.trace or Trace(target), evidence=reply.evidence)
+            if isinstance(fidelity, Sampling):
+                reply.sampled = replace(reply.sampled or SampledRun(fidelity), evidence=reply.evidence)
+            if fidelity is Fidelity.OUTLINE and target:
+                reply.outline = replace(
+                    reply.outline or Outline(target), stop=reply.evidence.stop, gaps=reply.evidence.gaps
+                )
+        return replies
+
+    def _ask(self, requests: Sequence[Request]) -> list[Reply]:
+        try:
+            answer = self._connect().ask(b"\t".join(map(encode, requests)))
+        except NoServer as failure:
+            return [Reply(Evidence(stop=failure.stop)) for _ in requests]
+        return [decode(Reply, part) for part in answer.split(b"\t")]
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

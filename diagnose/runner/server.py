@@ -1,0 +1,76 @@
+"""Imports the training libraries once, then runs each request in a supervised child process."""
+
+import gc
+import importlib
+import os
+import queue
+import sys
+import threading
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.guard.caches import use_private_caches
+from diagnose.rehearsal.protocol import Reply, Request, decode, encode
+from diagnose.runner.supervisor import Supervisor
+from diagnose.system.scratch import remove_scratch
+
+_ALWAYS = ("torch", "transformers.trainer", "transformers.trainer_seq2seq", "datasets")
+# Slow to import, and with no effect on import that a job could want to configure first.
+_IF_USED = {
+    "trl": "trl.trainer.sft_trainer",
+    "sklearn.metrics": "sklearn.metrics",
+    "sklearn.model_selection": "sklearn.model_selection",
+    "evaluate": "sklearn.metrics",
+    "sacrebleu": "sacrebleu",
+}
+
+
+def _preload(modules: Iterable[str]) -> None:
+    for module in modules:
+        # If the job needs what is missing or broken, its own import says so.
+        with suppress(Exception):
+            importlib.import_module(module)
+
+
+def main() -> None:
+    scratch = Path(sys.argv[1])
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.dont_write_bytecode = True
+    warnings.filterwarnings("ignore", message=".*use of fork.*")
+    use_private_caches(scratch)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages make a twin's large logits twice as fast.
+    supervisor = Supervisor(scratch, fork="--fork" in sys.argv)
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        # Reads the descriptor itself: a buffered reader's lock would stay held in a forked child.
+        pending = b""
+        while chunk := os.read(0, 1 << 20):
+            *complete, pending = (pending + chunk).split(b"\n")
+            for line in complete:
+                requests.put(line)
+        supervisor.shut_down()
+        remove_scratch(scratch)
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    if supervisor.fork:
+        gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
+        _preload(_ALWAYS)
+        encode(Reply(Evidence()))  # So that no child has to build the serialiser.
+    while True:
+        batch = [decode(Request, part) for part in requests.get().split(b"\t")]
+        if supervisor.fork:
+            _preload(module for name, module in _IF_USED.items() if name in batch[0].imports)
+            gc.freeze()
+            gc.enable()
+        replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
