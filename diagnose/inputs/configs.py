@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from diagnose.inputs.dialects.recipe import ConfigRecipe, recipe_of
 from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, read_config
@@ -88,7 +89,6 @@ def overlay_kind(config: ConfigFile) -> str | None:
 
 def _recipe_job(name: str, config: ConfigFile | None, command: CommandLine, cwd: Path) -> Job:
     from diagnose.inputs.dialects.own import Own  # A script's check has no use for them.
-    from diagnose.inputs.dialects.recipe import ConfigRecipe
     from diagnose.inputs.dialects.recognition import dialect_of
 
     dialect = dialect_of(config.values, config.path.suffix.lower() in (".yaml", ".yml")) if config else Own
@@ -104,8 +104,6 @@ def _recipe_job(name: str, config: ConfigFile | None, command: CommandLine, cwd:
 
 def on_ipus(job: Job, ipu_config: str | None) -> Job:
     """The model and the batch of a config, to be placed."""
-    from diagnose.inputs.dialects.recipe import recipe_of
-
     recipe = recipe_of(job)
     assert recipe
     plan = recipe.plan
