@@ -165,6 +165,29 @@ def test_what_a_stand_in_lacks_is_our_limit_and_a_typo_is_not(code, kind, rehear
     assert rehearse(code, "t4").stop.kind == kind
 
 
+@pytest.mark.parametrize(
+    ("saved", "refused", "is_judged"),
+    [
+        ({"quant_method": "bitsandbytes", "_load_in_4bit": True, "load_in_4bit": True}, ["Trainer"], True),
+        ({"quant_method": "gptq", "bits": 4}, ["Trainer"], True),
+        ({"quant_method": "fp8"}, [], False),
+    ],
+)
+def test_a_checkpoint_that_is_quantized_already_needs_adapters(saved, refused, is_judged, rehearse, tmp_path):
+    config = tmp_path / "decoder/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"quantization_config": saved}))
+
+    evidence = rehearse("""\
+from peft import LoraConfig, get_peft_model
+Trainer(get_peft_model(AutoModel.from_pretrained("decoder"), LoraConfig()), TrainingArguments()).save_model()
+Trainer(AutoModel.from_pretrained("decoder"), TrainingArguments())
+""")
+
+    assert evidence.stop is None
+    assert [(each.setting, each.site.line) for each in evidence.objections] == [(each, 5) for each in refused]
+    assert (not evidence.unjudged) == is_judged
+
+
 def test_a_job_with_a_fallback_takes_it(check, make_job):
     load = next(line for line in SCALED.splitlines() if "sdpa" in line)
     flash = load.replace("sdpa", "flash_attention_2")

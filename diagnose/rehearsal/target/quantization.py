@@ -2,16 +2,19 @@
 
 import importlib.metadata
 import weakref
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import transformers
 from transformers import PreTrainedModel
-from transformers.quantizers.auto import AutoHfQuantizer, AutoQuantizationConfig
 
 from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.standins.bitsandbytes import quantization_options
 from diagnose.rehearsal.target import objections
 
+# These stay packed on every device, and train through adapters. Others may be unpacked as they load.
+_ALWAYS_PACKED = ("bitsandbytes", "gptq", "awq")
 _RECENT = "99.0"  # The version of every quantization package, while a library asks for one that is absent.
 
 
@@ -20,39 +23,30 @@ class Quantizers:
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._of: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._methods: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def mark(self, model: Any, loading: dict[str, Any]) -> None:
-        config = loading.get("quantization_config")
-        if not config or (isinstance(config, dict) and not AutoHfQuantizer.supports_quant_method(config)):
+        config, options = loading.get("quantization_config"), quantization_options(loading)
+        if not config or options.get("dequantize"):
             return
+        bits = next((bits for bits in (4, 8) if options.get(f"load_in_{bits}bit")), None)
+        method = "bitsandbytes" if bits else str(getattr(given := options.get("quant_method"), "value", given))
         self._stage.activity.lacking |= {"hf_quantizer", "quantization_method", "quant_state", "compute_dtype"}
-        try:
-            config = AutoQuantizationConfig.from_dict(config) if isinstance(config, dict) else config
-            quantizer = AutoHfQuantizer.from_config(config, pre_quantized=True)
-        except ImportError as error:
-            self._stage.evidence.unjudged.append(f"the model's quantization was not checked ({error})")
+        if method not in _ALWAYS_PACKED:
+            self._stage.evidence.unjudged.append(f"what transformers makes of {method} weights depends on the machine")
             return
-        if getattr(config, "dequantize", False):
-            return
-        self._of[model] = quantizer
+        self._methods[model] = method
         model.is_quantized, model.config.quantization_config = True, config
-        if config.quant_method == "bitsandbytes":
-            setattr(model, f"is_loaded_in_{8 if config.load_in_8bit else 4}bit", True)
+        if bits:
+            setattr(model, f"is_loaded_in_{bits}bit", True)
             objections.needs_package(self._stage, "bitsandbytes", "a quantized model")
 
-    def marks(self, model: Any) -> dict[str, Any]:
-        """What the real model has besides. Empty if it is not quantized."""
-        quantizer = self._of.get(model)
-        return (
-            {"hf_quantizer": quantizer, "quantization_method": quantizer.quantization_config.quant_method}
-            if quantizer
-            else {}
-        )
+    def method_of(self, model: Any) -> str | None:
+        return self._methods.get(model)
 
     def inside(self, model: Any) -> Any:
         modules = model.modules() if hasattr(model, "modules") else ()
-        return next((each for each in modules if each in self._of), None)
+        return next((each for each in modules if each in self._methods), None)
 
 
 def _as_if_installed() -> Any:
@@ -75,11 +69,11 @@ def install(stage: Stage) -> None:
     stage.on_load.append(quantizers.mark)
 
     def cast(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (marks := quantizers.marks(self)) or not stage.called_by_user():
+        if not (method := quantizers.method_of(self)) or not stage.called_by_user():
             return original(self, *args, **kwargs)
         has_package = mock.patch.object(transformers.modeling_utils, "is_bitsandbytes_available", lambda *_: True)
         try:
-            with mock.patch.dict(vars(self), marks), _as_if_installed(), has_package:
+            with mock.patch.dict(vars(self), quantization_method=method), _as_if_installed(), has_package:
                 return original(self, *args, **kwargs)
         except ValueError as error:
             objections.refuse(stage, "quantized", original.__name__, error)
@@ -98,10 +92,9 @@ def install(stage: Stage) -> None:
         if (inner := quantizers.inside(model)) is None:
             original(self, model, *args, **kwargs)
             return
-        inner.hf_quantizer = quantizers.marks(inner)["hf_quantizer"]
+        inner.hf_quantizer = SimpleNamespace(is_trainable=True)
         try:
-            with _as_if_installed():
-                original(self, model, *args, **kwargs)
+            original(self, model, *args, **kwargs)
         except ValueError as error:
             if "quantiz" not in str(error):
                 raise
