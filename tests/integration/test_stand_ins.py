@@ -5,6 +5,7 @@ import json
 import pytest
 
 from diagnose.records.errors import ExitCode
+from diagnose.records.sizes import GIB
 from diagnose.rehearsal.protocol import Fidelity
 from diagnose.rehearsal.standins.loading import WHOLE_BYTES
 from support.hub import DATASET_ROWS
@@ -114,7 +115,7 @@ data = Dataset""",
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_job_passes(name, check, make_job):
-    result = check(make_job(HEALTHY[name]))
+    result = check(make_job(HEALTHY[name]), ram=64 * GIB)  # The 7B model trains on the CPU.
 
     assert result.findings == []
     assert result.exit_code is ExitCode.CLEAN, result.probes
