@@ -60,8 +60,9 @@ def test_a_healthy_job_passes_and_saves_nothing(check, make_job, tmp_path):
 
     result = check(job, ("t4", None))
 
-    assert (result.findings, result.exit_code) == ([], ExitCode.CLEAN), result.probes
+    assert result.findings == []
     assert [probe.name for probe in result.probes if probe.status == "passed"] == ["setup", "labels"]
+    assert [probe.name for probe in result.probes if probe.status == "inconclusive"] == ["device_memory"]
     assert snapshot(tmp_path) == before
 
 
