@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
@@ -12,11 +12,9 @@ from diagnose.memory.device.trace import Trace
 from diagnose.memory.host.record import Study
 from diagnose.memory.ipu.records import Outline
 from diagnose.records.coverage import Coverage as Coverage
-from diagnose.records.evidence import Evidence, Site
+from diagnose.records.evidence import Capability, Evidence, Site
 from diagnose.records.pictures import Pictures
 from diagnose.records.result import DeviceMemory, HostMemory, IpuMemory, LimitSource, RankMemory, Severity
-
-Capability = Literal["training", "trace", "samples", "outline"]  # What one kind of rehearsal sees.
 
 
 @dataclass(frozen=True)
@@ -123,5 +121,5 @@ class Probe:
     placing: Placing | None = None
     pictures: Callable[[Case], Pictures] | None = None
     reads_keras: bool = False
-    needs: Sequence[Capability] = ("training",)  # With a gap in one of these, the engine lets it pass no job.
+    needs: Sequence[Capability] = get_args(Capability)  # If one of these is lost, the engine lets it pass no job.
     wants_types: Callable[[Evidence], bool] | None = None  # Whether this job needs `Case.typed`.

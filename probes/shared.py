@@ -29,8 +29,10 @@ def why_unfinished(case: Case, evidence: Evidence | None = None) -> str | None:
         broken += [evaluation.site for evaluation in evaluations if evaluation.keys is None]
         if site := next(filter(None, broken), None):
             return f"at {case.program.job.describe(site)}, the Trainer raised an exception that the job caught"
-        if evidence.blind_spots:
-            return f"diagnose could not observe {'; '.join(evidence.blind_spots)}"
+        if evidence.unconfirmed:
+            return (
+                f"{listed(evidence.unconfirmed)} showed on a shrunken model, and could not be confirmed at full shape"
+            )
         return _why_idle(case)
     where = f"at {case.program.job.describe(stop.site)}, " if stop.site else ""
     if stop.kind == "exception":

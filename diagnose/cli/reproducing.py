@@ -21,7 +21,7 @@ from diagnose.records.errors import ExitCode, UsageError
 from diagnose.records.evidence import Evidence
 from diagnose.records.result import Result
 from diagnose.records.sizes import MIB, format_size
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 from diagnose.runner.client import Rehearser
 from diagnose.system.scratch import Scratch
 
@@ -52,7 +52,7 @@ def _show(text: str) -> None:
 
 
 def _passes_trace(job: Job, rehearser: Rehearser, tracing: Tracing, options: Options) -> bool:
-    trace = rehearser.rehearse_together(job, [Fidelity.TRACE], target=options.target)[0].trace
+    trace = rehearser.rehearse_together(job, [ModeName.TRACE], target=options.target)[0].trace
     assert trace
     _require_libraries(trace.evidence)
     failure = tracing.failure(trace)
@@ -61,7 +61,7 @@ def _passes_trace(job: Job, rehearser: Rehearser, tracing: Tracing, options: Opt
 
 
 def _passes_sizing(job: Job, rehearser: Rehearser, placing: Placing, options: Options) -> bool:
-    reply = rehearser.rehearse_together(job, [Fidelity.OUTLINE], target=options.target)[0]
+    reply = rehearser.rehearse_together(job, [ModeName.OUTLINE], target=options.target)[0]
     assert reply.outline
     _require_libraries(replace(reply.evidence, stop=next(iter(reply.outline.unsized), reply.evidence.stop)))
     memory = placing.ipus(Case(Program(job), reply.evidence, outline=reply.outline))
@@ -74,7 +74,7 @@ def _passes_sizing(job: Job, rehearser: Rehearser, placing: Placing, options: Op
 
 
 def _passes_run(job: Job, rehearser: Rehearser, ram_cap: int | None) -> bool:
-    evidence = rehearser.rehearse(job, Fidelity.REAL, ram_cap=ram_cap)
+    evidence = rehearser.rehearse(job, ModeName.UNCHANGED, ram_cap=ram_cap)
     _require_libraries(evidence)
     printed = [line for line in evidence.output.splitlines() if line and not line.startswith("[transformers]")]
     _show("\n".join([*printed[-2:], *([evidence.stop.headline] if evidence.stop else [])]))

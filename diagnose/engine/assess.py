@@ -9,11 +9,11 @@ from diagnose.jobs.job import Job
 from diagnose.jobs.program import Program
 from diagnose.probe import Case, Effect, Probe, Problem, Rule
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 
 Key = tuple[str, str]
-# Rehearses a job at a fidelity. If asked to, it also takes the memory measurements that the probes want.
-Rehearse = Callable[[Program, Fidelity, bool], Case]
+# Rehearses a job at a mode. If asked to, it also takes the memory measurements that the probes want.
+Rehearse = Callable[[Program, ModeName, bool], Case]
 
 _MAX_WHOLE_STEPS = 500
 
@@ -78,39 +78,39 @@ class Assessor:
     def __init__(self, probes: Sequence[Probe], rehearse: Rehearse) -> None:
         self._probes = probes
         self._rehearse = rehearse
-        self._fidelity = Fidelity.TWIN  # Until the job turns out to need more.
+        self._mode = ModeName.TWIN  # Until the job turns out to need more.
         self._confirmed: set[Key] = set()
 
     def assess(self, job: Job) -> Assessment:
         program = Program(job)
-        case = self._rehearse(program, self._fidelity, True)
+        case = self._rehearse(program, self._mode, True)
 
-        def look(fidelity: Fidelity) -> Assessment:
-            return apply_rules(self._probes, replace(case, evidence=self._rehearse(program, fidelity, False).evidence))
+        def look(mode: ModeName) -> Assessment:
+            return apply_rules(self._probes, replace(case, evidence=self._rehearse(program, mode, False).evidence))
 
         twin = apply_rules(self._probes, case)
-        if self._fidelity is not Fidelity.TWIN:
+        if self._mode is not ModeName.TWIN:
             return self._trusted(twin, None)
         doubted = self._doubted(twin)
         if not doubted and twin.evidence.swallowed and twin.evidence.model_shape == "twin":
-            full = look(Fidelity.FULL)  # The job may have caught an error that only the twin gives.
+            full = look(ModeName.FULL_SHAPE)  # The job may have caught an error that only the twin gives.
             if full.evidence.finished and not full.evidence.swallowed:
-                self._fidelity = Fidelity.FULL
+                self._mode = ModeName.FULL_SHAPE
                 return full
         if not doubted:
             return twin
-        full = self._trusted(look(Fidelity.FULL), twin.evidence)
+        full = self._trusted(look(ModeName.FULL_SHAPE), twin.evidence)
         if doubted <= full.faults.keys() and not twin.evidence.crash:
             self._confirmed |= doubted
             return twin
         if full.evidence.crash or full.evidence.finished:
             if not crash.same_crash(full.evidence.crash, twin.evidence.crash):
-                self._fidelity = Fidelity.FULL
+                self._mode = ModeName.FULL_SHAPE
             return full
         if _may_need_whole_loops(twin.evidence):
-            whole = look(Fidelity.WHOLE)
+            whole = look(ModeName.FULL_LENGTH)
             if whole.evidence.finished or (whole.evidence.crash and not whole.evidence.crash.perturbed):
-                self._fidelity = Fidelity.WHOLE
+                self._mode = ModeName.FULL_LENGTH
                 return whole
         further = full.evidence.stop is not None and full.evidence.stop.kind in ("doubtful", "unavailable", "refused")
         return full if further else self._unconfirmed(twin, doubted)
@@ -141,7 +141,6 @@ class Assessor:
             )
             evidence = replace(evidence, stop=replace(evidence.crash, kind="doubtful", message=message, error_type=""))
         else:
-            spots = [f"{code} on the full-shape model" for code, _ in sorted(doubted)]
-            evidence = replace(evidence, blind_spots=[*evidence.blind_spots, *spots])
+            evidence = replace(evidence, unconfirmed=sorted({code for code, _ in doubted}))
         kept = [found for found in assessment.found if found.key not in doubted]
         return Assessment(replace(assessment.case, evidence=evidence), kept)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from diagnose.engine.assess import Assessor, Found, apply_rules
+from diagnose.engine.coverage import coverage_of
 from diagnose.engine.figures import add_figures
 from diagnose.engine.findings import labelled_details, rehearsal_notes, to_finding
-from diagnose.engine.gaps import first_gap, gap_reason
 from diagnose.engine.model_trace import trace_for
 from diagnose.engine.repair import Repair
 from diagnose.engine.sampling import Sampler, first_sampling
@@ -26,7 +26,8 @@ from diagnose.privacy.secrets_in_files import secrets_of
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.evidence import Evidence, Site
 from diagnose.records.result import Finding, ProbeResult, Result
-from diagnose.rehearsal.protocol import Fidelity, Reply
+from diagnose.rehearsal.modes import ModeName
+from diagnose.rehearsal.protocol import Reply
 from diagnose.runner.client import DEFAULT_TIMEOUT, Rehearser
 from diagnose.secrets import remember, remember_arguments
 
@@ -106,26 +107,26 @@ class Checker:
         add_figures(result, self.probes, repair)
         return replace(without_secrets(repair.sorter.noted_in(result)), diff=result.diff)  # `--diff` must be exact.
 
-    def _rehearse(self, program: Program, fidelity: Fidelity, measures: bool) -> Case:
+    def _rehearse(self, program: Program, mode: ModeName, measures: bool) -> Case:
         timeout = self.options.timeout
-        if fidelity is Fidelity.FULL:
+        if mode is ModeName.FULL_SHAPE:
             self.progress("rehearsing on the full-shape model")
-        elif fidelity is Fidelity.WHOLE:  # Only a hope, so it gets a share of the time.
+        elif mode is ModeName.FULL_LENGTH:  # Only a hope, so it gets a share of the time.
             self.progress("rehearsing with the loops at full length")
             timeout /= 6
         target = self.options.target
         measuring = [probe for probe in self.probes if measures and self._is_selected(probe)]
         measuring = [probe for probe in measuring if probe.reads_keras or not program.job.is_for_keras]
-        wanted: list[Fidelity | Sampling] = [fidelity]
+        wanted: list[ModeName | Sampling] = [mode]
         if program.job.only_places:
-            wanted = [Fidelity.OUTLINE]
+            wanted = [ModeName.OUTLINE]
         elif target and target.kind == "ipu":
-            wanted += [Fidelity.OUTLINE] * any(probe.placing for probe in measuring)
+            wanted += [ModeName.OUTLINE] * any(probe.placing for probe in measuring)
         elif target and any(probe.tracing or (probe.placing and target.count) for probe in measuring):
-            wanted.append(Fidelity.TRACE)
+            wanted.append(ModeName.TRACE)
         machine = machine_for(target, self.options.ram)
         if any(each.sampled for each in measuring) and not program.job.only_places:
-            wanted += filter(None, [first_sampling(program.job, target, machine, fidelity is Fidelity.TWIN)])
+            wanted += filter(None, [first_sampling(program.job, target, machine, mode is ModeName.TWIN)])
         replies = self._run(program.job, wanted, timeout)
         evidence, first = replies[0].evidence, replies[-1].sampled
         trace = next((reply.trace for reply in replies if reply.trace), None)
@@ -145,7 +146,7 @@ class Checker:
         self.progress("rehearsing in the real precision")
         return self._trace(job, target)
 
-    def _run(self, job: Job, wanted: Sequence[Fidelity | Sampling], timeout: float) -> list[Reply]:
+    def _run(self, job: Job, wanted: Sequence[ModeName | Sampling], timeout: float) -> list[Reply]:
         assert self.rehearser
         return self.rehearser.rehearse_together(job, wanted, timeout, self.options.substitutes, self.options.target)
 
@@ -155,7 +156,7 @@ class Checker:
     def _trace(self, job: Job, target: Target) -> Trace | None:
         assert self.rehearser
         options = self.options
-        (reply,) = self.rehearser.rehearse_together(job, [Fidelity.TRACE], options.timeout, options.substitutes, target)
+        (reply,) = self.rehearser.rehearse_together(job, [ModeName.TRACE], options.timeout, options.substitutes, target)
         return reply.trace
 
     def _is_selected(self, probe: Probe) -> bool:
@@ -185,10 +186,7 @@ class Checker:
             return Coverage("not_applicable", reason)
         if self.rehearser is None and not probe.static:
             return Coverage("skipped", "needs a rehearsal")
-        if gap := first_gap(probe, case):
-            return Coverage("inconclusive", gap_reason(gap))
-        recipe = case.program.job.recipe
-        return (recipe and recipe.left_out(probe.name, case.evidence)) or probe.coverage(case)
+        return coverage_of(probe, case)
 
     def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], repair: Repair) -> ProbeResult:
         coverage = self._coverage(probe, case)

@@ -34,14 +34,14 @@ def _sources(files: set[str]) -> Iterator[tuple[str, Source]]:
 
 
 def check_trainer(session: Session, plan: Plan, trainer: object, arguments: Sequence[str]) -> Result:
-    from diagnose.rehearsal import snapshot  # It imports torch, which whoever has a Trainer has done.
+    from diagnose.inputs import live_trainer  # It imports torch, which whoever has a Trainer has done.
 
     if plan.choices.static or arguments:
         raise UsageError("A live Trainer has no source and no command line, so leave out static and arguments.")
     with Scratch() as folder:
         # Without a GPU, half precision can only be asked for together with `use_cpu`.
         names_a_device = (plan.choices.device or plan.settings.device) is not None
-        script, files = snapshot.write(trainer, folder, leaves_cpu=names_a_device)
+        script, files = live_trainer.write(trainer, folder, leaves_cpu=names_a_device)
         job, options = plan.prepare(str(script), ())
         selection = replace(options.selection, ignore=[*options.selection.ignore, *_ALREADY_DONE])
         job = replace(job, name=f"live {type(trainer).__name__}", modules=dict(_sources(files)))

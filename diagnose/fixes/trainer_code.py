@@ -10,6 +10,7 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.records.evidence import Site, TrainerSetup
 
+_TOKENIZING = ("truncation", "add_special_tokens", "return_tensors")
 _POSITIONS = {"model": 0, "args": 1, "data_collator": 2, "train_dataset": 3, "eval_dataset": 4, "processing_class": 5}
 
 
@@ -36,8 +37,7 @@ class TrainerCode:
         return self.program.site(self.program.resolve(node)) if node else self.setup.built.site
 
     def _spelling(self, name: str) -> str:
-        is_for_ipus = self.setup.arguments_built.class_name.startswith("IPU")
-        return "evaluation_strategy" if is_for_ipus and name == "eval_strategy" else name
+        return self.setup.spellings.get(name, name)
 
     def setting(self, name: str) -> ast.expr | None:
         """The expression that sets a training argument."""
@@ -134,13 +134,16 @@ def set_in_file(program: Program, values: Mapping[str, object]) -> list[Edit]:
 
 
 def tokenizer_name(program: Program, near: ast.AST | None) -> str | None:
-    """A variable that holds the tokenizer at this point."""
+    """A variable that holds the tokenizer at this point: one that is loaded as such, or else used as such."""
     if near is None:
         return None
-    names = [
+    loaded = [
         last_name(node.targets[0])
         for node in program.nodes(ast.Assign)
         if isinstance(node.value, ast.Call) and "tokenizer" in program.text(node.value.func).lower()
         if last_name(node.value) == "from_pretrained" or last_name(node.value).endswith(("Tokenizer", "Fast"))
     ]
-    return next((name for name in (*names, "tokenizer", "tok") if program.bindings(name, near)), None)
+    used = [node.func for node in program.nodes(ast.Call) if any(each.arg in _TOKENIZING for each in node.keywords)]
+    used += [node.value for node in program.nodes(ast.keyword) if node.arg in ("tokenizer", "processing_class")]
+    names = (*loaded, "tokenizer", *(node.id for node in used if isinstance(node, ast.Name) and node.id.islower()))
+    return next((name for name in names if program.bindings(name, near)), None)

@@ -13,6 +13,7 @@ from diagnose.jobs.magics import parse
 from diagnose.jobs.program import last_name
 
 LIBRARIES = ("transformers", "trl", "peft", "datasets", "accelerate")
+KERAS_PACKAGES = ("tf_keras", "keras")
 FLASH_PACKAGES = {"flash_attention_2": "flash_attn", "flash_attention_3": "flash_attn_interface"}
 
 _MAX_HOPS = 8

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 import tempfile
 import threading
 from collections import Counter
@@ -17,11 +16,11 @@ from diagnose.memory.host.allocations import anonymous_at_peak, peak_tracker
 from diagnose.memory.host.reading import own_bytes, private_bytes
 from diagnose.records.errors import UsageError
 from diagnose.records.sizes import format_size
+from diagnose.system.ownership import is_library_file
 
 _SHOWN = 10
 _SAMPLE_SECONDS = 0.01
 _SAMPLES_FOR_EACH_WALK = 10
-_NOT_THE_USERS = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep, "<")
 _UNFOLLOWED = "worker processes, and memory that libraries map themselves"
 
 
@@ -65,7 +64,7 @@ class _Sampler(threading.Thread):
 
 def _place(record: Any) -> str:
     frames = record.stack_trace()
-    own = (each for each in frames if "-packages" not in each[1] and not each[1].startswith(_NOT_THE_USERS))
+    own = (each for each in frames if os.path.isabs(each[1]) and not is_library_file(each[1]))
     function, file, line = next(own, frames[0] if frames else ("", "", 0))
     shown = os.path.relpath(file) if file.startswith(os.getcwd() + os.sep) else file
     return f"{shown}:{line}, in {function}" if file else "threads outside Python"

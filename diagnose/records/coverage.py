@@ -13,3 +13,4 @@ class Coverage:
     status: Status
     reason: str | None = None
     details: Sequence[str] = ()
+    fault: str | None = None  # One that its figures show. Unless a rule reports it too, the engine lets nothing pass.

@@ -89,16 +89,23 @@ class Precision:
     has_flash_attention: bool = False
 
 
+# What the hooks of an adapter let a rehearsal see or stand in for.
+Capability = Literal["models", "data", "steps", "evaluations", "devices", "saves"]
+
+
 @dataclass(frozen=True)
 class Gap:
-    """A hook that could not be set, or that failed. What a rehearsal with one did not see proves nothing."""
+    """A hook that could not be set, or code of ours that failed. What a rehearsal with one missed proves nothing."""
 
-    library: str
+    library: str  # Empty if no library is to blame.
     version: str
     cause: str
+    lost: Capability | None = None  # With None, all of them.
+    changes_job: bool = True  # A stand-in may be missing, so a crash may be ours.
 
     def __str__(self) -> str:
-        return f"cannot follow {f'{self.library} {self.version}'.strip()} ({self.cause})"
+        subject = f"{self.library} {self.version}".strip() or "the job"
+        return f"cannot follow {f'the {self.lost} of ' * bool(self.lost)}{subject} ({self.cause})"
 
 
 @dataclass
@@ -272,6 +279,7 @@ class TrainerSetup:
     eval_columns: list[Column] = field(default_factory=list)
     dropped_columns: list[str] = field(default_factory=list)
     batch_readers: list[Site] = field(default_factory=list)  # User functions that run after the drop.
+    spellings: dict[str, str] = field(default_factory=dict)  # Of arguments that its library calls something else.
     rows_given: int | None = None
     rows_kept: int | None = None  # After the trainer's own preparation of the data.
 
@@ -362,6 +370,8 @@ class Evidence:
     model_shape: ModelShape | None = None  # None if the job's models ran as written.
     sampled: bool = False
     rows_unseen: bool = False  # Some rows were never loaded, so no column was seen whole.
+    share_of_rows_read: float = 1.0  # Of the least-read data set: the rows whose raw length was read.
+    order_unseeded: bool = False  # The job shuffled its rows without a seed.
     lengths_estimated: bool = False
     lengths_unknown: bool = False  # A data set is longer than the job was told, by an unknown amount.
     made_up_data: str | None = None  # Why rows of the declared length stand in for a config's data.
@@ -372,7 +382,7 @@ class Evidence:
     withheld: list[str] = field(default_factory=list)  # Effects that the guard replaced.
     faked_output: bool = False  # The job read the output of a command that never ran.
     kernel_guard: bool = False
-    blind_spots: list[str] = field(default_factory=list)  # Observers that failed.
+    unconfirmed: list[str] = field(default_factory=list)  # Codes of findings that only a twin showed.
     gaps: list[Gap] = field(default_factory=list)
     objections: list[Objection] = field(default_factory=list)
     absent_packages: list[Objection] = field(default_factory=list)  # Their message says what needs them.
@@ -384,6 +394,13 @@ class Evidence:
     exit_site: Site | None = None  # Where the job called `sys.exit(0)`.
     output: str = ""  # The end of what the job printed.
     quotations: list[Quotation] = field(default_factory=list)
+    lacking: list[str] = field(default_factory=list)  # Attributes that real objects would have, and stand-ins lack.
+    unanswered: list[str] = field(default_factory=list)  # Files that the Hub would not give just now.
+    measurements: dict[str, Any] = field(default_factory=dict)  # For recorders of other packages: plain JSON values.
+
+    def withhold(self, effect: str) -> None:
+        if effect not in self.withheld:
+            self.withheld.append(effect)
 
     @property
     def crash(self) -> Stop | None:

@@ -1,4 +1,4 @@
-"""One rehearsal, from inside its own process: guard first, then stand-ins and observers, then the job."""
+"""One rehearsal, from inside its own process: the recorders, the guard and the adapters, and then the job."""
 
 import faulthandler
 import importlib
@@ -6,89 +6,37 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from diagnose.records.evidence import Evidence, Stop
-from diagnose.rehearsal import guard, script, stops
-from diagnose.rehearsal.guard.shadow import Shadow
-from diagnose.rehearsal.protocol import REVIVE, Fidelity, Reply, Request, encode
-from diagnose.rehearsal.sampled.meter import Meter
-from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal import guard
+from diagnose.rehearsal.adapters import ADAPTERS
+from diagnose.rehearsal.core import stops
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.files import JobFiles
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.journal import REPLY_FILE, Journal
+from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core.script import Script
+from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.events import JobStarts
+from diagnose.rehearsal.extension import Adapter, Recorder, Rehearsal
+from diagnose.rehearsal.modes import MODES
+from diagnose.rehearsal.protocol import Reply, Request, encode
+from diagnose.rehearsal.recorders import RECORDERS
+from diagnose.rehearsal.standins import data_files
 
-REPLY_FILE = "reply.json"
 OUTPUT_FILE = "output.log"
 FAULT_FILE = "fault.log"
 SHADOW_FOLDER = "fs"
-
-# Each module has an `install(stage)`, run when its library is imported. Order matters: later wraps earlier.
-_ADAPTERS = (
-    ("os", "sampled.meter"),
-    ("os", "sampled.files"),
-    ("os", "standins.data_files"),
-    ("os", "standins.hub_answers"),
-    ("os", "programs"),
-    ("torch", "observers.steps"),
-    ("torch", "standins.devices"),
-    ("torch", "target.compiling"),
-    ("torch", "target.scaling"),
-    ("torch", "standins.loaders"),
-    ("torch", "standins.shuffling"),
-    ("torch", "standins.bitsandbytes"),
-    ("torch", "tracing.sections"),
-    ("torch", "tracing.loops"),
-    ("torch", "tracing.moves"),
-    ("torch", "tracing.kernels"),
-    ("torch", "tracing.autocast"),
-    ("torch", "tracing.settings"),
-    ("torch", "tracing.batches"),
-    ("torch", "sampled.tensors"),
-    ("torch", "sampled.loaders"),
-    ("torch", "sampled.loops"),
-    ("transformers", "standins.models"),
-    ("transformers", "target.attention"),
-    ("transformers", "target.quantization"),
-    ("transformers", "standins.pretrained"),
-    ("transformers", "observers.generation"),
-    ("transformers", "standins.arguments"),
-    ("transformers", "standins.trainers"),
-    ("transformers", "standins.live"),
-    ("transformers", "observers.trainer"),
-    ("transformers", "tracing.loading"),
-    ("transformers", "tracing.generation"),
-    ("transformers", "tracing.trainer"),
-    ("transformers", "sampled.trainer"),
-    ("transformers.trainer", "standins.accumulation"),
-    ("transformers", "sampled.removed_classes"),
-    ("accelerate", "tracing.ranks"),
-    ("transformers", "outlining.hooks"),
-    ("transformers", "graphcore.packages"),
-    ("peft", "standins.adapters"),
-    ("datasets", "standins.sampling"),
-    ("datasets", "standins.loading"),
-    ("datasets", "standins.whole_reads"),
-    ("datasets", "sampled.tables"),
-    ("transformers", "guard.remote_code"),
-    ("transformers", "recipes.kit"),
-    ("os", "keras.effects"),
-    ("os", "keras.fitting"),
-    ("transformers", "keras.models"),
-    ("datasets", "keras.feeds"),
-    ("os", "sampled.attribution"),
-)
-_LEFT_OUT = {
-    Fidelity.TRACE: ("observers.", "sampled."),
-    Fidelity.OUTLINE: ("observers.", "sampled.", "tracing."),
-    # The data pipeline must run as it is written.
-    Fidelity.SAMPLED: (
-        *("observers.", "tracing."),
-        *("standins.data_files", "standins.loaders", "standins.sampling", "standins.whole_reads"),
-    ),
-}
-_WITHOUT_TORCH = ("keras.", "guard.", "standins.pretrained")  # Among the adapters of transformers.
-_LATE_ADAPTERS = (("evaluate", "standins.metrics"),)
 
 
 def run(request: Request, folder: Path, guard_line: int) -> NoReturn:
@@ -114,80 +62,80 @@ def _redirect_streams(folder: Path) -> None:
     faulthandler.enable(os.open(folder / FAULT_FILE, os.O_WRONLY | os.O_CREAT), all_threads=False)
 
 
-def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
-    def adapt(module: str) -> None:
-        importlib.import_module(f"{__package__}.{module}").install(stage)
+@cache
+def extensions() -> tuple[list[Adapter], list[Recorder]]:
+    def registered(kind: str) -> list[Any]:
+        return [entry.load() for entry in entry_points(group=f"diagnose.{kind}")]
 
-    stage = Stage(request, Shadow(folder / SHADOW_FOLDER, scratch=folder.parent), folder / REPLY_FILE)
-    has_torch = not request.is_for_keras and _imports("torch")
-    adapters = [
-        (library, module)
-        for library, module in _ADAPTERS
-        if has_torch or library in ("os", "datasets") or module.startswith(_WITHOUT_TORCH)
-        if _is_wanted(request, module) and _imports(library)
-    ]
-    if stage.samples:
-        stage.shared(Meter)
+    return [*ADAPTERS, *registered("adapters")], [*RECORDERS, *registered("recorders")]
+
+
+def import_libraries(adapters: Sequence[Adapter]) -> None:
+    for adapter in adapters:
+        with suppress(Exception):  # If the job needs what is missing or broken, its own import says so.
+            if adapter.is_imported_first:
+                importlib.import_module(adapter.library)
+
+
+def _assemble(request: Request, folder: Path, libraries: Sequence[str]) -> Rehearsal:
+    mode, evidence = MODES[request.mode], Evidence()
+    code = JobCode(JobFiles(Shadow(folder / SHADOW_FOLDER, scratch=folder.parent), request), libraries)
+    events = Events(evidence.gaps)
+    judge = Judge(request.target, evidence, code, events, judges_devices=mode.judges_target)
+    journal, script = Journal(evidence, events, folder), Script(request, mode, evidence, code, events)
+    rehearsal = Rehearsal(request, mode, evidence, events, code, judge, journal, script)
+    if not (mode.imitates_target and request.target and "torch" in sys.modules):
+        return rehearsal
+    from diagnose.rehearsal.standins.device.rank import Rank
+    from diagnose.rehearsal.standins.device.tracer import Tracer
+
+    device = Tracer(request.target, code, judge)
+    rank = Rank(device, request.launch, code, events) if request.target.count else None
+    return replace(rehearsal, device=device, rank=rank)
+
+
+def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
+    adapters, recorders = extensions()
+    adapters = [each for each in adapters if each.is_wanted(request)]
+    import_libraries(adapters)
+    ours = [each.install.__module__ for each in adapters] + [each.start.__module__ for each in recorders]
+    rehearsal = _assemble(request, folder, [*(each.library for each in adapters), *ours])
+    evidence, events, code, journal = rehearsal.evidence, rehearsal.events, rehearsal.code, rehearsal.journal
+    hooks = Hooks(evidence.gaps)
+    for recorder in recorders:  # Before the guard, which would not let them open the kernel's counters.
+        if rehearsal.mode.recorder in recorder.beside:
+            with hooks.owned_by("torch"):
+                recorder.start(rehearsal)
     try:
-        with stage.patches.for_guard():
-            guard.install(stage, folder, guard_line)
-        for library, module in adapters:
-            with stage.patches.for_guard(module.startswith("guard.")), stage.patches.adapting(library):
-                adapt(module)
+        with hooks.owned_by(guard.NAME, is_guard=True):
+            guard.install(hooks, request, evidence, code, folder, guard_line)
     except OSError as error:
-        stage.evidence.stop = Stop("refused", f"nothing was run, since the guard could not be set up: {error}")
-        stage.save()
+        evidence.stop = Stop("refused", f"nothing was run, since the guard could not be set up: {error}")
+        journal.save()
         return
-    if has_torch and request.threads:
-        sys.modules["torch"].set_num_threads(request.threads)
-    for library, module in _LATE_ADAPTERS:
-        stage.patches.when_imported(library, lambda _, module=module: adapt(module))  # type: ignore[misc]
-    stage.patches.rebind()
+    data_files.install(rehearsal.mode, request.sampling, evidence, code, events)
+    for adapter in adapters:
+        with hooks.owned_by(adapter.library):
+            hooks.when_imported(adapter.library, partial(_install, adapter, hooks, rehearsal))
+    hooks.rebind()
 
     def report_position(_: int, frame: FrameType | None) -> None:
-        if os.getpid() == stage.pid:
-            stage.evidence.stop = Stop("signal", "the job was terminated", stack=stage.stack(frame))
-            stage.save()
+        if journal.is_here:
+            evidence.stop = Stop("signal", "the job was terminated", stack=code.stack(frame))
+            journal.save()
         os._exit(0)
 
     signal.signal(signal.SIGTERM, report_position)
-    stage.save()
-    for callback in stage.before_job:
-        callback()
+    journal.save()
+    events.announce(JobStarts())
     try:
-        script.execute(stage)
+        rehearsal.script.execute()
     except BaseException as error:
-        stage.evidence.stop = stops.describe(stage, error)
-    if os.getpid() == stage.pid:  # Not a process that the job forked.
-        stage.finish()
+        evidence.stop = stops.describe(code, evidence, error)
+    if journal.is_here:
+        journal.finish()
 
 
-def _is_wanted(request: Request, module: str) -> bool:
-    if module.startswith(_LEFT_OUT.get(request.fidelity, ("tracing.", "sampled."))):
-        return False
-    if module.startswith("keras."):
-        return request.is_for_keras
-    conditions = {
-        "standins.live": REVIVE in request.code[request.entry],
-        "tracing.ranks": request.target is not None and request.target.count is not None,
-        "guard.remote_code": request.refuses_remote_code,
-        "recipes.kit": request.is_recipe and _imports("datasets"),
-        "outlining.hooks": request.fidelity is Fidelity.OUTLINE,
-        "graphcore.packages": request.target is not None and request.target.kind == "ipu",
-    }
-    return conditions.get(module, True)
-
-
-def import_libraries() -> None:
-    """Those that the adapters need. It does not depend on the request, so it can be done ahead."""
-    if _imports("torch"):
-        for library in dict.fromkeys(library for library, _ in _ADAPTERS):
-            _imports(library)
-
-
-def _imports(library: str) -> bool:
-    try:
-        importlib.import_module(library)
-    except Exception:
-        return False
-    return True
+def _install(adapter: Adapter, hooks: Hooks, rehearsal: Rehearsal, module: Any) -> None:
+    if (file := getattr(module, "__file__", None)) is None or not rehearsal.code.is_beside_job(file):
+        adapter.install(hooks, rehearsal)

@@ -15,7 +15,8 @@ from diagnose.memory.host.record import SampledRun, Sampling
 from diagnose.memory.ipu.records import Outline
 from diagnose.records.errors import InternalError
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.protocol import Fidelity, Reply, Request, decode, encode
+from diagnose.rehearsal.modes import ModeName
+from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.runner.connection import Connection, NoServer
 from diagnose.system import SYSTEM
 
@@ -41,24 +42,24 @@ class Rehearser:
     def rehearse(
         self,
         job: Job,
-        fidelity: Fidelity = Fidelity.TWIN,
+        mode: ModeName = ModeName.TWIN,
         timeout: float = DEFAULT_TIMEOUT,
         substitutes: Mapping[str, str] | None = None,
         target: Target | None = None,
         ram_cap: int | None = None,
     ) -> Evidence:
-        return self.rehearse_together(job, [fidelity], timeout, substitutes, target, ram_cap)[0].evidence
+        return self.rehearse_together(job, [mode], timeout, substitutes, target, ram_cap)[0].evidence
 
     def rehearse_together(
         self,
         job: Job,
-        fidelities: Sequence[Fidelity | Sampling],
+        modes: Sequence[ModeName | Sampling],
         timeout: float = DEFAULT_TIMEOUT,
         substitutes: Mapping[str, str] | None = None,
         target: Target | None = None,
         ram_cap: int | None = None,
     ) -> list[Reply]:
-        """One rehearsal for each fidelity or sample, side by side."""
+        """One rehearsal for each mode or sample, side by side."""
         read = [job.configs[job.argument_file]] if job.argument_file else []
         may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
         request = Request(
@@ -68,7 +69,7 @@ class Rehearser:
             arguments=list(job.arguments),
             cwd=str(job.cwd),
             imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
-            fidelity=Fidelity.SAMPLED,
+            mode=ModeName.SAMPLED,
             timeout=timeout,
             substitutes=dict(substitutes or {}),
             target=target,
@@ -81,21 +82,21 @@ class Rehearser:
             refuses_remote_code=may_allow_code and not job.trusts_remote_code,
             allows_unguarded=self.allows_unguarded,
             files={str(each.path): base64.b64encode(each.raw).decode() for each in read},
-            threads=max(1, (os.cpu_count() or 1) // len(fidelities)) if len(fidelities) > 1 else None,
+            threads=max(1, (os.cpu_count() or 1) // len(modes)) if len(modes) > 1 else None,
         )
         requests = [
-            replace(request, sampling=each) if isinstance(each, Sampling) else replace(request, fidelity=each)
-            for each in fidelities
+            replace(request, sampling=each) if isinstance(each, Sampling) else replace(request, mode=each)
+            for each in modes
         ]
         replies = self._ask(requests)
-        for reply, fidelity in zip(replies, fidelities, strict=True):
+        for reply, mode in zip(replies, modes, strict=True):
             if reply.internal_error:
                 raise InternalError(reply.internal_error)
-            if fidelity is Fidelity.TRACE and target:
+            if mode is ModeName.TRACE and target:
                 reply.trace = replace(reply.trace or Trace(target), evidence=reply.evidence)
-            if isinstance(fidelity, Sampling):
-                reply.sampled = replace(reply.sampled or SampledRun(fidelity), evidence=reply.evidence)
-            if fidelity is Fidelity.OUTLINE and target:
+            if isinstance(mode, Sampling):
+                reply.sampled = replace(reply.sampled or SampledRun(mode), evidence=reply.evidence)
+            if mode is ModeName.OUTLINE and target:
                 reply.outline = replace(
                     reply.outline or Outline(target), stop=reply.evidence.stop, gaps=reply.evidence.gaps
                 )

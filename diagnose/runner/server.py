@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.child import extensions
 from diagnose.rehearsal.guard.caches import use_private_caches
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.runner.supervisor import Supervisor
@@ -61,6 +62,7 @@ def main() -> None:
     if supervisor.fork:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
         _preload(_ALWAYS)
+        extensions()
         encode(Reply(Evidence()))  # So that no child has to build the serialiser.
     while True:
         batch = [decode(Request, part) for part in requests.get().split(b"\t")]

@@ -15,7 +15,7 @@ WITH_TORCH = "--with-torch"
 def main() -> None:
     if WITH_TORCH in sys.argv:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
-        child.import_libraries()
+        child.import_libraries(child.extensions()[0])
         gc.freeze()
         gc.enable()
     if name := b"".join(iter(lambda: os.read(0, 4096), b"")):

@@ -18,13 +18,14 @@ from diagnose.memory.host.reading import available_bytes, own_bytes
 from diagnose.records.evidence import Evidence, Site, Stop
 from diagnose.records.sizes import format_size
 from diagnose.rehearsal import child
-from diagnose.rehearsal.guard.keeper import Keeper
+from diagnose.rehearsal.core.journal import REPLY_FILE
+from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.rehearsal.guard.kernel import bounds_of
-from diagnose.rehearsal.guard.referee import Referee
-from diagnose.rehearsal.guard.refusals import account_for
-from diagnose.rehearsal.guard.shadow import Shadow
 from diagnose.rehearsal.protocol import Reply, Request, decode
 from diagnose.runner.connection import killed_by
+from diagnose.runner.keeper import Keeper
+from diagnose.runner.referee import Referee
+from diagnose.runner.refusals import account_for
 from diagnose.runner.spares import Spares
 from diagnose.runner.warden import Warden
 from diagnose.system.scratch import (
@@ -137,7 +138,7 @@ class Supervisor:
         while limit is None:
             with suppress(psutil.TimeoutExpired):
                 return process.wait(0.05), None
-            if importing and (folder / child.REPLY_FILE).exists():  # The job's own time starts here.
+            if importing and (folder / REPLY_FILE).exists():  # The job's own time starts here.
                 importing, deadline = False, time.monotonic() + request.timeout
             if time.monotonic() > deadline:
                 limit = Stop("timeout", f"the job was still running after {request.timeout:g} s")
@@ -153,7 +154,7 @@ class Supervisor:
     def _collect(self, request: Request, folder: Path, status: int | None, limit: Stop | None) -> Reply:
         reply = Reply(Evidence())
         with suppress(FileNotFoundError, ValueError):  # It was killed at its start, or could not write all of it.
-            reply = decode(Reply, (folder / child.REPLY_FILE).read_bytes())
+            reply = decode(Reply, (folder / REPLY_FILE).read_bytes())
         evidence = reply.evidence
         evidence.output = _tail(folder / child.OUTPUT_FILE).replace(str(folder / child.SHADOW_FOLDER), "")
         if evidence.finished:

@@ -1,4 +1,4 @@
-"""Replaces files of the user's, so that at any moment each is whole, old or new."""
+"""Replaces files so that at any moment each is whole, old or new."""
 
 import fcntl
 import os
@@ -27,6 +27,14 @@ def replace_files(contents: Mapping[Path, bytes], last_look: Callable[[], None] 
         last_look()
         for put_in_place in steps:
             put_in_place()
+
+
+@contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """For a file of our own that others may be reading: the one that is given takes its place at the end."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}")
+    yield partial
+    os.replace(partial, path)
 
 
 @contextmanager

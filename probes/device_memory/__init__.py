@@ -43,11 +43,6 @@ def _covers_all_model_work(case: Case, trace: Trace) -> bool:
     return bool(traced) and traced >= set(work) and all(section.complete for section in trace.sections)
 
 
-def _is_reported(case: Case) -> bool:
-    """Whether or not the user has silenced it."""
-    return any(problem.severity != "note" for module in _RULES for problem in module.RULE.check(case))
-
-
 def _coverage(case: Case) -> Coverage:
     trace = case.trace
     if case.outline:
@@ -74,10 +69,10 @@ def _coverage(case: Case) -> Coverage:
     overflowing = [load for load in loads(case) if load.forecast.overflows(load.peak)]
     if overflowing and not any(load.cause for load in overflowing):
         return Coverage("passed", details=["fits once `auto_find_batch_size` has lowered the batch"])
-    if not fits and not _is_reported(case):
-        return Coverage("inconclusive", f"the job does not fit on {trace.target.name}, and no rule can tell why")
+    if not fits:
+        return Coverage("passed", fault=f"the job does not fit on {trace.target.name}")
     starts = trace.target.kind != "mps" or not invalid_watermark(trace)
-    return Coverage("passed", details=[f"fits on {trace.target.name}"] if fits and starts else [])
+    return Coverage("passed", details=[f"fits on {trace.target.name}"] if starts else [])
 
 
 PROBE = Probe(
@@ -87,5 +82,4 @@ PROBE = Probe(
     example_of(__name__),
     tracing=Tracing(summarise, "mac-24", simulated_failure),
     pictures=pictures,
-    needs=("trace",),
 )

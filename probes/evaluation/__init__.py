@@ -58,4 +58,11 @@ def _coverage(case: Case) -> Coverage:
     return Coverage("not_applicable", None if details else "the job does not evaluate", details)
 
 
-PROBE = Probe("eval", [module.RULE for module in _RULES], _coverage, example_of(__name__), pictures=pictures)
+PROBE = Probe(
+    "eval",
+    [module.RULE for module in _RULES],
+    _coverage,
+    example_of(__name__),
+    pictures=pictures,
+    needs=("models", "data", "steps", "evaluations"),
+)

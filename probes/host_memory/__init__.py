@@ -43,5 +43,4 @@ PROBE = Probe(
     example_of(__name__),
     sampled=Sampled(summarise, _write_corpus, example_room=256 * MIB),
     pictures=pictures,
-    needs=("samples",),
 )

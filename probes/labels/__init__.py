@@ -71,5 +71,11 @@ def _coverage(case: Case) -> Coverage:
 
 
 PROBE = Probe(
-    "labels", [module.RULE for module in _RULES], _coverage, example_of(__name__), pictures=pictures, reads_keras=True
+    "labels",
+    [module.RULE for module in _RULES],
+    _coverage,
+    example_of(__name__),
+    pictures=pictures,
+    reads_keras=True,
+    needs=("models", "data", "steps"),
 )

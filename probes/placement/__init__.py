@@ -30,5 +30,4 @@ PROBE = Probe(
     _coverage,
     example_of(__name__),
     placing=Placing(ipu_summary.summarise, rank_summary.summarise),
-    needs=("trace", "outline"),
 )

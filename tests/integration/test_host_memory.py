@@ -189,7 +189,7 @@ def test_a_window_of_recent_results_is_no_fault(check_ram):
     assert check_ram(script).exit_code is ExitCode.CLEAN
 
 
-def test_a_class_that_transformers_removed_is_measured_and_replaced(check, make_job, tight_ram):
+def test_an_eager_class_that_transformers_removed_is_replaced_by_what_fits(check, make_job, tight_ram):
     script = """\
 from transformers import AutoModelForCausalLM, AutoTokenizer, LineByLineTextDataset, Trainer, TrainingArguments
 from transformers import DataCollatorForLanguageModeling
@@ -201,10 +201,7 @@ Trainer(AutoModelForCausalLM.from_pretrained("decoder"), TrainingArguments("out"
 """
     result = check(make_job(script), ram=tight_ram, fix=True)
 
-    assert [(each.code, each.line) for each in result.findings] == [
-        ("setup-missing-name", 1),
-        ("host-data-in-memory", 5),
-    ]
+    assert [(each.code, each.line) for each in result.findings] == [("setup-missing-name", 1)]
     assert result.exit_code is ExitCode.CLEAN
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from diagnose.records.errors import ExitCode
 from diagnose.records.sizes import GIB
-from diagnose.rehearsal.protocol import Fidelity
-from diagnose.rehearsal.standins.loading import WHOLE_BYTES
+from diagnose.rehearsal.adapters.datasets.loading import WHOLE_BYTES
+from diagnose.rehearsal.modes import ModeName
 from support.hub import DATASET_ROWS
 from support.jobs import CLASSIFIER, LANGUAGE_MODEL, OWN_LOOP, SFT, TRANSLATOR, changed
 
@@ -129,7 +129,7 @@ def test_a_head_of_the_wrong_width_is_confirmed_at_full_shape(check, make_job):
 
 
 def test_a_model_too_big_for_memory_runs_weightless(rehearser, make_job):
-    evidence = rehearser.rehearse(make_job(HEALTHY["a late layer of a 7B model"]), Fidelity.FULL)
+    evidence = rehearser.rehearse(make_job(HEALTHY["a late layer of a 7B model"]), ModeName.FULL_SHAPE)
 
     learning = [weight.name for weight in evidence.runs[0].weights if weight.has_gradient]
     assert (evidence.model_shape, evidence.finished) == ("weightless", True)

@@ -11,7 +11,7 @@ from diagnose.inputs.configs import load_input
 from diagnose.jobs.overrides import Overrides
 from diagnose.memory.device.choice import choose_target
 from diagnose.records.errors import ExitCode
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 from diagnose.runner.client import Rehearser
 from support.configs import write_data
 from support.files import model_files, write_safetensors_header
@@ -32,7 +32,7 @@ ZERO = {"zero_optimization": {"stage": 2}, "gradient_accumulation_steps": 4, "tr
 def rehearse(rehearser, make_job):
     def run(code, device=None, count=None):
         target = choose_target(device, None, None, count) if device else None
-        return rehearser.rehearse_together(make_job(IMPORTS + code), [Fidelity.TWIN], target=target)[0].evidence
+        return rehearser.rehearse_together(make_job(IMPORTS + code), [ModeName.TWIN], target=target)[0].evidence
 
     return run
 

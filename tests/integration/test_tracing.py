@@ -5,7 +5,7 @@ import pytest
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
 from diagnose.records.sizes import MIB
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 from diagnose.runner.client import Rehearser
 from support.device_jobs import GPU, LONG_ROW, OWN_LOOP, TRAINER
 from support.jobs import changed
@@ -19,8 +19,8 @@ UNTRUNCATED = changed(LONG_ROW, ", truncation=True, max_length=128", "")
 def trace(rehearser, make_job):
     def run(script, device="a100"):
         target = choose_target(device, None, None)
-        reply = rehearser.rehearse_together(make_job(script), [Fidelity.TRACE], target=target)[0]
-        assert reply.evidence.finished and not reply.evidence.blind_spots, reply.evidence
+        reply = rehearser.rehearse_together(make_job(script), [ModeName.TRACE], target=target)[0]
+        assert reply.evidence.finished and not reply.evidence.gaps, reply.evidence
         return Forecast(reply.trace)
 
     return run
@@ -83,7 +83,7 @@ def test_the_worst_batch_is_the_one_that_the_real_loader_yields_at_the_named_ste
     result = check(make_job(UNTRUNCATED), GPU)
 
     figures, batches = result.findings[0].evidence, result.memory.device.phases[-1].batches
-    assert f"batch {figures['fails_at_step']} ." in rehearser.rehearse(make_job(watched), Fidelity.WHOLE).output
+    assert f"batch {figures['fails_at_step']} ." in rehearser.rehearse(make_job(watched), ModeName.FULL_LENGTH).output
     assert (figures["longest_row"], batches.worst_shape, batches.lengths.longest) == (150, [4, 1000], 1000)
 
 
@@ -195,7 +195,7 @@ def test_a_job_that_may_save_itself_gets_no_error(script, status, check, make_jo
 
 def test_a_trace_works_without_fork(make_job):
     with Rehearser(fork=False) as portable:
-        reply = portable.rehearse_together(make_job(OWN_LOOP), [Fidelity.TRACE], target=choose_target(*GPU, None))[0]
+        reply = portable.rehearse_together(make_job(OWN_LOOP), [ModeName.TRACE], target=choose_target(*GPU, None))[0]
 
     assert Forecast(reply.trace).highest.categories["weights"] == pytest.approx(4 * PARAMETERS, rel=0.01)
 

@@ -13,10 +13,10 @@ import pytest
 from diagnose.engine.settings import load_settings
 from diagnose.records.errors import UsageError
 from diagnose.records.evidence import Evidence, Stop
-from diagnose.rehearsal.guard.referee import Referee
-from diagnose.rehearsal.guard.refusals import account_for
+from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.rehearsal.guard.self_test import decoys
-from diagnose.rehearsal.guard.shadow import Shadow
+from diagnose.runner.referee import Referee
+from diagnose.runner.refusals import account_for
 from diagnose.system import seccomp
 from diagnose.system.confinement import Bounds, ConnectionAttempt, ProgramAttempt, SignalAttempt
 from diagnose.system.linux_confinement import ASKING_RULES

@@ -13,6 +13,7 @@ from diagnose.records.evidence import (
     Built,
     Evaluation,
     Evidence,
+    Gap,
     Loss,
     Model,
     Run,
@@ -22,7 +23,8 @@ from diagnose.records.evidence import (
     Targets,
     Weight,
 )
-from diagnose.rehearsal.protocol import Fidelity, Reply
+from diagnose.rehearsal.modes import ModeName
+from diagnose.rehearsal.protocol import Reply
 
 SCRIPT = "model = Classifier(num_labels=2)\n"
 
@@ -53,10 +55,8 @@ def crashed(message="boom", error_type="RuntimeError", phase="forward", **change
 @pytest.fixture
 def codes(probes, make_job):
     def assess(twin, full=None):
-        by_fidelity = {Fidelity.TWIN: twin, Fidelity.FULL: full}
-        assessment = Assessor(probes, lambda program, fidelity, _: Case(program, by_fidelity[fidelity])).assess(
-            make_job(SCRIPT)
-        )
+        by_mode = {ModeName.TWIN: twin, ModeName.FULL_SHAPE: full}
+        assessment = Assessor(probes, lambda program, mode, _: Case(program, by_mode[mode])).assess(make_job(SCRIPT))
         return [code for code, _ in assessment.faults], assessment.evidence
 
     return assess
@@ -127,8 +127,8 @@ def test_only_a_proved_fix_is_written(patched, status, probes, make_job, tmp_pat
     assert ((tmp_path / "train.py").read_text() != SCRIPT) == (status == "verified")
 
 
-def test_an_observer_that_failed_is_never_a_pass(probes, make_job):
-    result = Checker(probes, Scripted(trained(blind_spots=["a loss"]), None)).check(make_job(SCRIPT))
+def test_a_recorder_that_failed_is_never_a_pass(probes, make_job):
+    result = Checker(probes, Scripted(trained(gaps=[Gap("", "", "a loss")]), None)).check(make_job(SCRIPT))
 
     assert result.exit_code is ExitCode.INCONCLUSIVE
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from diagnose.engine.assess import apply_rules
+from diagnose.engine.coverage import coverage_of
 from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
@@ -12,7 +13,7 @@ from diagnose.memory.device.trace import CONSTANT, Batch, Section, Shape, Survey
 from diagnose.probe import Case
 from diagnose.records.evidence import Built, Evidence, Stop
 from diagnose.records.sizes import GIB, MIB
-from diagnose.rehearsal.tracing.growth import growth_of
+from diagnose.rehearsal.recorders.device.growth import growth_of
 
 
 def step(device=("cuda", "10GiB"), weights=2 * GIB, activations=4 * GIB, pieces=4):
@@ -43,7 +44,7 @@ def judge(probes, make_job):
         probe = next(each for each in probes if each.name == "device_memory")
         assessment = apply_rules([probe], Case(Program(make_job("pass")), Evidence(finished=True), trace))
         findings = [(each.rule.code, each.problem.severity) for each in assessment.found]
-        return findings, probe.coverage(assessment.case).status, probe.tracing.memory(assessment.case)
+        return findings, coverage_of(probe, assessment.case).status, probe.tracing.memory(assessment.case)
 
     return run
 

@@ -10,7 +10,7 @@ from datasets import Dataset
 
 from diagnose.rehearsal.standins import long_records
 from diagnose.rehearsal.standins.raw_lengths import array_lengths, stored_rows
-from diagnose.rehearsal.standins.sampling import representatives
+from diagnose.rehearsal.standins.representatives import representatives
 
 LONG = 'é "quoted", and long ' * 300
 TEXTS = [LONG if n == 3456 else "short " * (1 + n % 40) for n in range(5000)]

@@ -1,24 +1,19 @@
 import json
 import re
 import runpy
-import tomllib
 from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
 from diagnose.cli.app import run
 from diagnose.engine.selection import all_rules
 from diagnose.jobs.program import Program
 from diagnose.probe import Case
 from diagnose.records.evidence import Built, Evidence, Run, TrainerSetup
+from support.packages import install_example
 from support.rule_reference import rule_reference
 
 ROOT = Path(__file__).parents[2]
-
-
-def tokens(page):
-    return MarkdownIt().enable("table").parse(page.read_text())
 
 
 def test_every_rule_explains_itself(probes):
@@ -36,19 +31,10 @@ def test_the_rule_reference_is_up_to_date(probes, tmp_path):
 
 @pytest.fixture
 def documented_probe(tmp_path, monkeypatch):
-    """The example under "Writing a probe", installed as its own distribution."""
-    blocks = {token.info: token.content for token in tokens(ROOT / "docs/architecture.md") if token.type == "fence"}
-    ((group, entries),) = tomllib.loads(blocks["toml"])["project"]["entry-points"].items()
-    ((name, target),) = entries.items()
-    module, _, attribute = target.partition(":")
-    metadata = tmp_path / f"site/{module}-1.dist-info"
-    metadata.mkdir(parents=True)
-    (metadata / "METADATA").write_text(f"Name: {module}\nVersion: 1\n")
-    (metadata / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
-    (tmp_path / f"site/{module}.py").write_text(blocks["python"])
-    monkeypatch.syspath_prepend(tmp_path / "site")
+    module = install_example(tmp_path / "site", "Write a probe")
+    monkeypatch.syspath_prepend(module.parent)
     monkeypatch.chdir(tmp_path)
-    return runpy.run_path(tmp_path / f"site/{module}.py")[attribute]
+    return runpy.run_path(module)["PROBE"]
 
 
 @pytest.mark.parametrize(("limit", "codes"), [("", ["disk-keeps-every-checkpoint"]), (", save_total_limit=2", [])])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from diagnose.rehearsal.observers.metrics import MetricsObserver
+from diagnose.rehearsal.adapters.transformers.metrics import MetricsObserver
 
 
 def masked_accuracy(p):
@@ -33,12 +33,12 @@ def unmasked_accuracy(p):
     ],
 )
 def test_only_a_metric_that_counts_ignored_positions_is_moved_by_them(metric, labels, moved):
-    stage = SimpleNamespace(real=False, function_site=lambda function: None)
-    trainer = SimpleNamespace(args=SimpleNamespace(metric_for_best_model=None))
+    code = SimpleNamespace(function_site=lambda function: None)
+    args = SimpleNamespace(metric_for_best_model=None)
     evaluation = SimpleNamespace(generation=None)
     given = SimpleNamespace(predictions=np.zeros((1, 3), int), label_ids=np.array([labels]))
 
-    MetricsObserver(stage, trainer, evaluation, causal=False).call(metric, lambda: 1, given)
+    MetricsObserver(code, args, evaluation, causal=False, stands_in=True).call(metric, lambda: 1, given)
 
     assert "score" in evaluation.metrics.good
     assert evaluation.metrics.moved_by_ignored == moved

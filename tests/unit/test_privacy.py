@@ -58,7 +58,7 @@ def test_the_targets_refusal_of_a_setting_stays_whole(make_job):
 def test_an_exception_in_any_field_of_the_evidence_is_traced(make_job):
     spot = f"the loss (KeyError: {ROW!r})"
 
-    assert "Zanzibar" not in said_by_a_rule(f"could not observe {spot}", Evidence(blind_spots=[spot]), make_job("pass"))
+    assert "Zanzibar" not in said_by_a_rule(f"could not observe {spot}", Evidence(unjudged=[spot]), make_job("pass"))
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from diagnose.rehearsal.adapters.torch.loaders import _in_parts
 from diagnose.rehearsal.standins.file_samples import format_of, sample_file
+from diagnose.rehearsal.standins.representatives import representatives
 from diagnose.rehearsal.standins.row_maps import redirect, spread, stretch
-from diagnose.rehearsal.standins.sampling import representatives
-from diagnose.rehearsal.standins.shuffling import _in_parts
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=200), st.integers(1, 20))

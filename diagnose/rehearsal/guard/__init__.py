@@ -1,26 +1,44 @@
 """Keeps a rehearsal from leaving any trace. It guards against accidents, and is no sandbox for hostile code."""
 
-from __future__ import annotations
-
 import os
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from diagnose.rehearsal.stage import Stage
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.guard import (
+    arrow,
+    caches,
+    commands,
+    files,
+    kernel,
+    native_files,
+    network,
+    remote_code,
+    services,
+    sqlite,
+    tensorflow,
+)
+from diagnose.rehearsal.guard.line import Line
+from diagnose.rehearsal.protocol import Request
+
+NAME = "the guard"
 
 
-def install(stage: Stage, folder: Path, line_descriptor: int) -> None:
-    # Imported here because most of these need the stage, which needs this package's shadow.
-    from diagnose.rehearsal.guard import arrow, caches, commands, files, kernel, native_files, network, services, sqlite
-    from diagnose.rehearsal.guard.line import Line
-
-    shadow, line = stage.shadow, Line(line_descriptor)
-    shadow.open_folder(shadow.mirrored(os.path.dirname(stage.request.entry)))
-    cwd = shadow.open_folder(shadow.mirrored(stage.request.cwd))
+def install(hooks: Hooks, request: Request, evidence: Evidence, code: JobCode, folder: Path, descriptor: int) -> None:
+    shadow, line = code.files.shadow, Line(descriptor)
+    shadow.open_folder(shadow.mirrored(os.path.dirname(request.entry)))
+    cwd = shadow.open_folder(shadow.mirrored(request.cwd))
     caches.use_fresh_data_cache(folder)
-    stage.evidence.kernel_guard = kernel.confine(folder, line, stage.request.allows_unguarded)
+    evidence.kernel_guard = kernel.confine(folder, line, request.allows_unguarded)
     os.chdir(cwd)
-    for part in (files, native_files, arrow, sqlite, commands, services):
-        part.install(stage)
-    network.install(stage, line)
+    for part in (files, native_files, arrow, sqlite):
+        part.install(hooks, shadow)
+    commands.install(hooks, code, evidence)
+    services.install(hooks, code, evidence, request.imports)
+    network.install(hooks, shadow, evidence, line)
+    if request.is_for_keras:
+        tensorflow.install(hooks, evidence)
+    if request.refuses_remote_code:
+        hooks.when_imported("transformers.dynamic_module_utils", partial(remote_code.install, hooks))

@@ -9,9 +9,8 @@ import inspect
 import os
 from typing import Any
 
-from diagnose.rehearsal.guard.sealed import wrap_method
-from diagnose.rehearsal.guard.shadow import Shadow
-from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.shadow import Shadow
 
 _WRITERS = (
     *("create_dir", "delete_dir", "delete_dir_contents", "delete_file", "move", "copy_file"),
@@ -21,25 +20,24 @@ _READERS = ("get_file_info", "open_input_file", "open_input_stream")
 _PATH_KEYWORDS = ("path", "src", "dest", "paths_or_selector")
 
 
-def install(stage: Stage) -> None:
-    stage.patches.when_imported("pyarrow.fs", lambda fs: _FileSystems(stage, fs))
+def install(hooks: Hooks, shadow: Shadow) -> None:
+    hooks.when_imported("pyarrow.fs", lambda fs: _FileSystems(hooks, shadow, fs))
 
 
 class _FileSystems:
-    def __init__(self, stage: Stage, fs: Any) -> None:
-        self._shadow: Shadow = stage.shadow
-        self._fs, self._patches = fs, stage.patches
+    def __init__(self, hooks: Hooks, shadow: Shadow, fs: Any) -> None:
+        self._hooks, self._shadow, self._fs = hooks, shadow, fs
         self._resolve = fs._resolve_filesystem_and_path
         for name in (*_WRITERS, *_READERS):
-            wrap_method(fs.FileSystem, name, functools.partial(self._call_method, name))
-        stage.patches.wrap(fs, "_resolve_filesystem_and_path")(self._resolve_for_reading)
+            hooks.wrap(fs.FileSystem, name)(functools.partial(self._call_method, name))
+        hooks.wrap(fs, "_resolve_filesystem_and_path")(self._resolve_for_reading)
         self._redirect(fs, "copy_files", source="source_filesystem", destination="destination_filesystem")
-        stage.patches.when_imported("pyarrow.dataset", self._guard_datasets)
+        hooks.when_imported("pyarrow.dataset", self._guard_datasets)
 
     def _guard_datasets(self, module: Any) -> None:
         self._redirect(module, "write_dataset", base_dir="filesystem")
 
-        @self._patches.wrap(module, "dataset")
+        @self._hooks.wrap(module, "dataset")
         def dataset(original: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(source, list) and all(isinstance(each, str | os.PathLike) for each in source):
                 source = [self._shadow.for_reading(os.fspath(each)) for each in source]
@@ -86,7 +84,7 @@ class _FileSystems:
         return filesystem, path
 
     def _redirect(self, module: Any, function: str, **filesystem_by_path: str) -> None:
-        @self._patches.wrap(module, function)
+        @self._hooks.wrap(module, function)
         def around(original: Any, *args: Any, **kwargs: Any) -> Any:
             call = inspect.signature(original).bind(*args, **kwargs)
             given = call.arguments

@@ -13,8 +13,11 @@ from typing import Any
 
 import psutil
 
-from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.stops import Refused, WaitsForInput
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.errors import Refused, WaitsForInput
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.programs import note_program
 
 _DO_NOTHING = [sys.executable, "-IS", "-c", ""]
 
@@ -26,25 +29,21 @@ def _program(command: Any) -> str:
     return shlex.quote(next(names, ""))
 
 
-def install(stage: Stage) -> None:
-    wrap = stage.patches.wrap
-
-    def called_by_user() -> bool:
-        frame = sys._getframe(2)
-        while frame.f_back and frame.f_globals["__name__"] in ("subprocess", "os", "diagnose.rehearsal.patches"):
-            frame = frame.f_back
-        return stage.user_file(frame.f_code.co_filename) is not None
+def install(hooks: Hooks, code: JobCode, evidence: Evidence) -> None:
+    wrap = hooks.wrap
 
     @wrap(os, "system")
     def system(_: Any, command: Any) -> int:
-        stage.withhold(f"the command {_program(command)}")
+        note_program(code, evidence, command)
+        evidence.withhold(f"the command {_program(command)}")
         return 0
 
     @wrap(subprocess.Popen, "__init__")
     def popen(original: Any, self: Any, args: Any, *positional: Any, **kwargs: Any) -> None:
-        if called_by_user():
-            stage.withhold(f"the command {_program(args)}")
-            stage.evidence.faked_output |= kwargs.get("stdout") == subprocess.PIPE
+        note_program(code, evidence, args)
+        if code.called_by_user(through=("subprocess", "os")):
+            evidence.withhold(f"the command {_program(args)}")
+            evidence.faked_output |= kwargs.get("stdout") == subprocess.PIPE
         kept = ("stdin", "stdout", "stderr", "text", "encoding", "errors", "universal_newlines")
         original(self, _DO_NOTHING, **{name: kwargs[name] for name in kept if name in kwargs})
 
@@ -68,8 +67,8 @@ def install(stage: Stage) -> None:
         return before
 
     for name in ("setsid", "setpgid", "setpgrp"):  # Forked workers stay in the group that is killed at the end.
-        stage.patches.answer(os, name)
-    stage.patches.answer(webbrowser, "open", False)
+        hooks.answer(os, name)
+    hooks.answer(webbrowser, "open", False)
     multiprocessing.set_start_method("fork", force=True)
     wrap(multiprocessing, "set_start_method")(lambda *_, **__: None)
     sys.addaudithook(_refuse_the_rest)

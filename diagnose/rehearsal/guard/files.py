@@ -13,15 +13,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from diagnose.rehearsal.guard.shadow import Shadow
-from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.stops import Refused
+from diagnose.rehearsal.core.errors import Refused
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.system import SYSTEM
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_READERS = ("stat", "listdir", "access", "readlink", "listxattr", "getxattr")
-_METADATA_WRITERS = ("chmod", "chown", "utime", "setxattr", "removexattr")  # They also take a descriptor.
-_WRITERS = ("mkdir", "rmdir", "remove", "unlink", "chdir", "mkfifo", "mknod", "lchown", "truncate", *_METADATA_WRITERS)
+_READERS = ("stat", "access", "readlink")
+_WRITERS = ("mkdir", "rmdir", "remove", "unlink", "chdir", "mkfifo", "mknod", "lchown", "truncate")
 # Audit event: for each path that it changes, the positions of the path and of its folder descriptor.
 _ENTRY_EVENTS = {
     "os.mkdir": ((0, 2),),
@@ -52,8 +51,8 @@ def redirected(shadow: Shadow, path: Any, write: bool, opening: bool = False) ->
     return path if target == text else os.fsencode(target) if isinstance(path, bytes) else target
 
 
-def install(stage: Stage) -> None:
-    shadow, wrap = stage.shadow, stage.patches.wrap
+def install(hooks: Hooks, shadow: Shadow) -> None:
+    wrap = hooks.wrap
     originals = dict(vars(os))
 
     def redirecting(write: bool) -> Callable[..., Any]:
@@ -65,13 +64,20 @@ def install(stage: Stage) -> None:
         return around
 
     wrap(os, *_READERS)(redirecting(write=False))
-    wrap(os, *_WRITERS)(redirecting(write=True))
+    wrap(os, "listxattr", "getxattr", optional=True)(redirecting(write=False))  # Only Linux has extended attributes.
+    writing = wrap(os, *_WRITERS)(redirecting(write=True))
 
-    @wrap(os, *_METADATA_WRITERS, "fchmod", "fchown")
+    @wrap(os, "listdir")
+    def listdir(original: Any, path: Any = os.curdir) -> Any:
+        left_out = shadow.left_out(path)
+        return [name for name in original(redirected(shadow, path, False)) if name not in left_out]
+
+    @wrap(os, "chmod", "chown", "utime", "fchmod", "fchown")
+    @wrap(os, "setxattr", "removexattr", optional=True)
     def by_descriptor(original: Any, *args: Any, **kwargs: Any) -> Any:
         """A file that is open only for reading may be the real one, so the change goes to its path."""
         if not args or not isinstance(args[0], int) or fcntl.fcntl(args[0], fcntl.F_GETFL) & _WRITE_FLAGS:
-            return original(*args, **kwargs)
+            return writing(original, *args, **kwargs)
         path = SYSTEM.path_of(args[0])
         if path is None or not os.path.exists(path):
             return None
@@ -107,11 +113,13 @@ def install(stage: Stage) -> None:
 
     @wrap(os, "scandir")
     def scandir(original: Any, path: Any = os.curdir) -> Any:
-        target = redirected(shadow, path, False)
-        if shadow.busy or not isinstance(target, str | os.PathLike) or not shadow.is_ours(os.path.abspath(target)):
+        left_out, target = shadow.left_out(path), redirected(shadow, path, False)
+        is_path = not shadow.busy and isinstance(target, str | os.PathLike)
+        if not (left_out or (is_path and shadow.is_ours(os.path.abspath(target)))):
             return original(target)
         with original(target) as entries:
-            return Listing([_Entry(shadow, entry, os.path.join(path, entry.name)) for entry in entries])
+            kept = (entry for entry in entries if entry.name not in left_out)
+            return _Listing([_Entry(shadow, entry, os.path.join(path, entry.name)) for entry in kept])
 
     @wrap(shutil, "rmtree")
     def rmtree(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -199,7 +207,7 @@ class _Entry:
         return self.path
 
 
-class Listing(Iterator[Any]):
+class _Listing(Iterator[Any]):
     def __init__(self, entries: list[Any]) -> None:
         self._entries = iter(entries)
 

@@ -5,8 +5,9 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.rehearsal.guard.files import prepare_write, redirected
-from diagnose.rehearsal.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class _Opener:
 _OPENERS = (
     _Opener("safetensors", "serialize_file", 1, "filename", "w"),
     _Opener("safetensors", "safe_open", 0, "filename", "r"),
-    _Opener("torch", "save", 1, "f", "w"),
+    _Opener("torch", "_C.PyTorchFileWriter", 0, "file_name", "w"),
     _Opener("torch.jit", "save", 1, "f", "w"),
     _Opener("torch.jit", "ScriptModule.save", 1, "f", "w"),
     _Opener("torch.jit", "load", 0, "f", "r"),
@@ -62,35 +63,33 @@ _OPENERS = (
 )
 
 
-def install(stage: Stage) -> None:
+def install(hooks: Hooks, shadow: Shadow) -> None:
     for opener in _OPENERS:
-        stage.patches.when_imported(opener.module, functools.partial(_redirect, stage, opener))
+        hooks.when_imported(opener.module, functools.partial(_redirect, hooks, shadow, opener))
 
 
-def _redirect(stage: Stage, opener: _Opener, module: Any) -> None:
+def _redirect(hooks: Hooks, shadow: Shadow, opener: _Opener, module: Any) -> None:
     *owners, name = opener.attribute.split(".")
 
     # Versions have only some of these. The kernel stops a writer that goes by another name.
-    @stage.patches.wrap(
-        functools.reduce(lambda owner, part: getattr(owner, part, None), owners, module), name, optional=True
-    )
+    @hooks.wrap(functools.reduce(lambda owner, part: getattr(owner, part, None), owners, module), name, optional=True)
     def around(original: Any, *args: Any, **kwargs: Any) -> Any:
         positional = list(args)
         mode = opener.mode
         if mode.startswith("?"):
             mode = kwargs.get("mode", next(iter(args[opener.position + 1 :]), mode[1:]))
         if len(positional) > opener.position:
-            positional[opener.position] = _prepared(stage, positional[opener.position], mode)
+            positional[opener.position] = _prepared(shadow, positional[opener.position], mode)
         elif opener.keyword in kwargs:
-            kwargs[opener.keyword] = _prepared(stage, kwargs[opener.keyword], mode)
+            kwargs[opener.keyword] = _prepared(shadow, kwargs[opener.keyword], mode)
         return original(*positional, **kwargs)
 
 
-def _prepared(stage: Stage, path: Any, mode: str) -> Any:
+def _prepared(shadow: Shadow, path: Any, mode: str) -> Any:
     if not isinstance(path, str | os.PathLike) or path == "":
         return path
     write = mode not in ("r", "rb")
-    path = redirected(stage.shadow, path, write, opening=True)
+    path = redirected(shadow, path, write, opening=True)
     if write:
-        prepare_write(stage.shadow, os.fsdecode(path), keep=not mode.startswith("w"))
+        prepare_write(shadow, os.fsdecode(path), keep=not mode.startswith("w"))
     return path

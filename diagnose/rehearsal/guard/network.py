@@ -7,12 +7,16 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.core.errors import Refused
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.guard.hub_answers import Answers
 from diagnose.rehearsal.guard.line import Line
-from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.stops import Refused
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".ot")
 _MAX_DOWNLOAD = 128 * 2**20
@@ -33,16 +37,16 @@ def _is_hub_read(client: Any, request: Any) -> bool:
     return bool(hub and reads and client is hub.get_session() and "/api/telemetry" not in path)
 
 
-def install(stage: Stage, line: Line) -> None:
-    def guard_client(owner: Any, empty_response: Callable[[Any], Any]) -> None:
-        @stage.patches.wrap(owner, "send")
+def install(hooks: Hooks, shadow: Shadow, evidence: Evidence, line: Line) -> None:
+    def guard_client(owner: Any, empty_response: Callable[[Any], Any], answers: Answers | None = None) -> None:
+        @hooks.wrap(owner, "send")
         def send(original: Any, client: Any, request: Any, **kwargs: Any) -> Any:
             url = urlsplit(str(request.url))
             if not _is_hub_read(client, request):
                 if request.method in ("GET", "HEAD"):
                     raise _refusal(url.hostname)
-                stage.withhold(f"a {request.method} request to {url.hostname}")
-                stage.evidence.faked_output = True
+                evidence.withhold(f"a {request.method} request to {url.hostname}")
+                evidence.faked_output = True
                 return empty_response(request)
             if request.method == "GET" and url.path.endswith(WEIGHT_SUFFIXES) and "range" not in request.headers:
                 raise Refused("the job downloads weights itself, and a rehearsal fetches none")
@@ -50,40 +54,43 @@ def install(stage: Stage, line: Line) -> None:
                 request.extensions["timeout"] = _HUB_SECONDS
             before, _thread.reading_hub = _is_reading_hub(), True
             try:
-                return original(client, request, **kwargs)
+                send_on = functools.partial(original, client, request, **kwargs)
+                return answers.answer(client, request, kwargs, send_on) if answers else send_on()
             finally:
                 _thread.reading_hub = before
 
+    def guard_httpx(httpx: Any) -> None:
+        answers = Answers(Path(shadow.scratch, "hub-answers"), httpx, evidence.unanswered)
+        guard_client(httpx.Client, lambda sent: httpx.Response(200, json={}, request=sent), answers)
+
     for name in ("httpx", "httpx2"):
-        stage.patches.when_imported(
-            name, lambda httpx: guard_client(httpx.Client, lambda sent: httpx.Response(200, json={}, request=sent))
-        )
-    stage.patches.when_imported(
+        hooks.when_imported(name, guard_httpx)
+    hooks.when_imported(
         "requests", lambda requests: guard_client(requests.Session, functools.partial(_empty_response, requests))
     )
-    stage.patches.when_imported("huggingface_hub.file_download", functools.partial(_cap_downloads, stage))
-    stage.patches.when_imported("huggingface_hub.utils._http", functools.partial(_retry_once, stage))
-    _connect_through_keeper(stage, line)
+    hooks.when_imported("huggingface_hub.file_download", functools.partial(_cap_downloads, hooks))
+    hooks.when_imported("huggingface_hub.utils._http", functools.partial(_retry_once, hooks))
+    _connect_through_keeper(hooks, shadow, line)
     sys.addaudithook(_refuse_sockets)
 
 
-def _connect_through_keeper(stage: Stage, line: Line) -> None:
+def _connect_through_keeper(hooks: Hooks, shadow: Shadow, line: Line) -> None:
     """The kernel cannot tell a read of the Hub from any other connection, so it lets this process make none."""
 
-    @stage.patches.wrap(socket, "getaddrinfo", "gethostbyname", "gethostbyaddr")
+    @hooks.wrap(socket, "getaddrinfo", "gethostbyname", "gethostbyaddr")
     def look_up(original: Any, host: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_reading_hub() or host in (None, "localhost", socket.gethostname()):
             return line.look_up(original.__name__, host, *args, **kwargs)
         return original(host, *args, **kwargs)
 
-    @stage.patches.wrap(socket.socket, "connect")
+    @hooks.wrap(socket.socket, "connect")
     def connect(original: Any, connection: socket.socket, address: Any) -> None:
         if _is_reading_hub():
             return line.connect(connection, address)
         try:
             return original(connection, address)  # type: ignore[no-any-return]
         except PermissionError:  # A fixed filter cannot even tell a connection between the job's own workers.
-            if not (isinstance(address, str) and stage.shadow.is_ours(os.path.realpath(address))):
+            if not (isinstance(address, str) and shadow.is_ours(os.path.realpath(address))):
                 raise
         return line.connect(connection, os.path.realpath(address))
 
@@ -94,16 +101,16 @@ def _empty_response(requests: Any, request: Any) -> Any:
     return response
 
 
-def _cap_downloads(stage: Stage, file_download: Any) -> None:
-    @stage.patches.wrap(file_download, "http_get")
+def _cap_downloads(hooks: Hooks, file_download: Any) -> None:
+    @hooks.wrap(file_download, "http_get")
     def http_get(original: Any, *args: Any, **kwargs: Any) -> Any:
         if (kwargs.get("expected_size") or 0) > _MAX_DOWNLOAD:
             raise Refused(f"the job downloads a file of over {_MAX_DOWNLOAD >> 20} MiB, and a rehearsal does not")
         return original(*args, **kwargs)
 
 
-def _retry_once(stage: Stage, http: Any) -> None:
-    @stage.patches.wrap(http, "http_backoff", "http_stream_backoff", optional=True)  # They only save time.
+def _retry_once(hooks: Hooks, http: Any) -> None:
+    @hooks.wrap(http, "http_backoff", "http_stream_backoff", optional=True)  # They only save time.
     def backoff(original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs | {"max_retries": min(kwargs.get("max_retries", 1), 1)})
 

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from transformers import dynamic_module_utils
-
-from diagnose.rehearsal.stage import Stage
-from diagnose.rehearsal.stops import Unavailable
+from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core.hooks import Hooks
 
 
 def _refusal(name: object) -> Unavailable:
     return Unavailable(f"{name} comes with code of its own, which a config cannot allow. Pass --trust-remote-code")
 
 
-def install(stage: Stage) -> None:
-    @stage.patches.wrap(dynamic_module_utils, "resolve_trust_remote_code")
+def install(hooks: Hooks, module: Any) -> None:
+    @hooks.wrap(module, "resolve_trust_remote_code")
     def resolve(
         _: Any, trust: Any, name: Any, has_local_code: bool, has_remote_code: bool, *__: Any, **___: Any
     ) -> bool:
@@ -21,7 +19,7 @@ def install(stage: Stage) -> None:
             raise _refusal(name)
         return False
 
-    @stage.patches.wrap(dynamic_module_utils, "get_class_in_module")
+    @hooks.wrap(module, "get_class_in_module")
     def load(_: Any, class_name: str, *__: Any, **___: Any) -> None:
         """For loaders that do not ask first."""
         raise _refusal(f"the model's {class_name}")

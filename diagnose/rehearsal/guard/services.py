@@ -9,19 +9,21 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import MagicMock
 
+from diagnose.records.evidence import Evidence
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.hooks import Hooks
 from diagnose.rehearsal.guard.network import WEIGHT_SUFFIXES
-from diagnose.rehearsal.stage import Stage
 
 _TRACKERS = {"aim", "clearml", "codecarbon", "comet_ml", "dagshub", "dvclive", "mlflow", "neptune", "swanlab"}
 _TRACKERS |= {"trackio", "wandb", "weave"}
 _HUB_WRITES = ("create_", "upload_", "delete_", "update_", "preupload_", "move_", "duplicate_", "super_squash")
 
 
-def install(stage: Stage) -> None:
+def install(hooks: Hooks, code: JobCode, evidence: Evidence, imports: Sequence[str]) -> None:
     def replace(owner: Any, name: str, effect: str, optional: bool = False) -> None:
-        @stage.patches.wrap(owner, name, optional=optional)
+        @hooks.wrap(owner, name, optional=optional)
         def withheld(_: Any, *args: Any, **kwargs: Any) -> Any:
-            stage.withhold(effect)
+            evidence.withhold(effect)
             return _Receipt(kwargs.get("repo_id") or next((each for each in args if isinstance(each, str)), ""))
 
     def guard_hub(hub: Any) -> None:
@@ -31,9 +33,9 @@ def install(stage: Stage) -> None:
             replace(hub.HfApi, name, "an upload to the Hub")
             replace(hub, name, "an upload to the Hub", optional=True)  # Not every method is a function too.
         for owner in (hub.HfApi, hub):
-            stage.patches.answer(owner, "whoami", {"name": "rehearsal", "type": "user", "orgs": []})
+            hooks.answer(owner, "whoami", {"name": "rehearsal", "type": "user", "orgs": []})
 
-        @stage.patches.wrap(hub, "snapshot_download")
+        @hooks.wrap(hub, "snapshot_download")
         def without_weights(original: Any, *args: Any, **kwargs: Any) -> Any:
             ignored = kwargs.get("ignore_patterns") or []
             ignored = [ignored] if isinstance(ignored, str) else list(ignored)
@@ -46,30 +48,30 @@ def install(stage: Stage) -> None:
 
         return guard
 
-    when_imported = stage.patches.when_imported
+    def guard_trainer(module: Any) -> None:
+        for name in ("push_to_hub", "init_hf_repo", "_push_from_checkpoint"):
+            replace(module.Trainer, name, "an upload to the Hub")
+
+    when_imported = hooks.when_imported
     when_imported("huggingface_hub", guard_hub)
     when_imported("huggingface_hub.hub_mixin", guard_pushes("ModelHubMixin"))  # Older ones need torch to import.
-    when_imported("transformers.trainer", guard_pushes("Trainer"))
+    when_imported("transformers.trainer", guard_trainer)
     when_imported("transformers.utils.hub", guard_pushes("PushToHubMixin"))
     when_imported("transformers.modeling_utils", guard_pushes("PreTrainedModel"))
     when_imported("transformers.tokenization_utils_base", guard_pushes("PreTrainedTokenizerBase"))
     when_imported("datasets", guard_pushes("Dataset", "DatasetDict"))
     when_imported("datasets", guard_pushes("IterableDataset", "IterableDatasetDict", optional=True))  # From version 4.
-    when_imported("accelerate.accelerator", functools.partial(_no_accelerate_trackers, stage))
-    when_imported("transformers.integrations.integration_utils", functools.partial(_hide_trackers, stage))
+    when_imported("accelerate.accelerator", lambda module: hooks.answer(module, "filter_trackers", []))
+    when_imported("transformers.integrations.integration_utils", functools.partial(_hide_trackers, hooks))
     for name in [name for name in sys.modules if name.partition(".")[0] in _TRACKERS]:
         del sys.modules[name]
-    sys.meta_path.insert(0, _InertTrackers(stage))
+    sys.meta_path.insert(0, _InertTrackers(code, evidence, imports))
 
 
-def _hide_trackers(stage: Stage, module: Any) -> None:
+def _hide_trackers(hooks: Hooks, module: Any) -> None:
     """Libraries ask once on import, which may be past, and again on use. The answer must not change."""
     for name in (*_TRACKERS, "comet"):
-        stage.patches.answer(module, f"is_{name}_available", False, optional=True)  # It asks for only some of them.
-
-
-def _no_accelerate_trackers(stage: Stage, module: Any) -> None:
-    stage.patches.wrap(module, "filter_trackers")(lambda *_, **__: [])
+        hooks.answer(module, f"is_{name}_available", False, optional=True)  # It asks for only some of them.
 
 
 class _Receipt(str):
@@ -97,17 +99,17 @@ class _Config(dict[str, Any]):
 
 
 class _InertTrackers:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, code: JobCode, evidence: Evidence, imports: Sequence[str]) -> None:
+        self._code, self._evidence, self._imports = code, evidence, imports
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
         if package not in _TRACKERS:
             return None
         real = PathFinder.find_spec(package)
-        if real and self._stage.user_file(real.origin or "<namespace>"):
+        if real and self._code.user_file(real.origin or "<namespace>"):
             return None  # The user's own module of that name.
-        if real is None and package not in self._stage.request.imports:
+        if real is None and package not in self._imports:
             return None  # A library asks whether it is installed.
         return importlib.util.spec_from_loader(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -115,7 +117,7 @@ class _InertTrackers:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        self._stage.withhold(f"the tracker {module.__name__.partition('.')[0]}")
+        self._evidence.withhold(f"the tracker {module.__name__.partition('.')[0]}")
         inert = MagicMock(config=_Config())
         inert.run = inert.__enter__.return_value = inert
 

@@ -7,10 +7,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.rehearsal.guard.files import prepare_write
-from diagnose.rehearsal.guard.sealed import wrap_method
-from diagnose.rehearsal.guard.shadow import Shadow
-from diagnose.rehearsal.stage import Stage
 
 _COMPANIONS = ("-wal", "-shm", "-journal")
 _WRITE_VERSION, _USES_LOG = 18, b"\2"  # The byte of the header that says whether it has a write-ahead log.
@@ -19,13 +18,11 @@ _LITERAL = re.compile(rf"""({_NAMES_FILE})(['"])((?:\2\2|(?!\2).)*)\2""", re.I)
 _PARAMETER = re.compile(rf"{_NAMES_FILE}\?", re.I)
 
 
-def install(stage: Stage) -> None:
-    stage.patches.when_imported("sqlite3", functools.partial(_redirect, stage))
+def install(hooks: Hooks, shadow: Shadow) -> None:
+    hooks.when_imported("sqlite3", functools.partial(_redirect, hooks, shadow))
 
 
-def _redirect(stage: Stage, sqlite3: Any) -> None:
-    shadow = stage.shadow
-
+def _redirect(hooks: Hooks, shadow: Shadow, sqlite3: Any) -> None:
     def connect(original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
         return original(_redirected(shadow, database), *args, **kwargs)
 
@@ -41,10 +38,9 @@ def _redirect(stage: Stage, sqlite3: Any) -> None:
         return original(runner, sql, *args)
 
     for module in (sqlite3, sqlite3.dbapi2):
-        stage.patches.wrap(module, "connect")(connect)
+        hooks.wrap(module, "connect")(connect)
     for owner in (sqlite3.Connection, sqlite3.Cursor):
-        for name in ("execute", "executescript"):
-            wrap_method(owner, name, execute)
+        hooks.wrap(owner, "execute", "executescript")(execute)
 
 
 def _redirected(shadow: Shadow, database: Any) -> Any:

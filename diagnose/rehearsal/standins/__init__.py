@@ -1,1 +1,1 @@
-"""Cheap replacements for what is too big or absent: weights, data, devices, predictions and metrics."""
+"""Cheap replacements for what is too big or absent: weights, data, batches and the device. They patch nothing."""

@@ -7,23 +7,25 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from diagnose.memory.host.record import DataSource
+from diagnose.memory.host.record import DataSource, Sampling
+from diagnose.records.evidence import Evidence
 from diagnose.records.sizes import KIB, MIB
-from diagnose.rehearsal.guard.files import Listing
-from diagnose.rehearsal.protocol import Fidelity
-from diagnose.rehearsal.stage import Stage
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.events import Aside, SourceRead, SourceUncut
+from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_packed, sample_file
 
 _NEVER_CUT = 256 * KIB  # Label maps and the like.
 _SHARD_BYTES = 32 * KIB  # Rather than cut shards finer, fewer of them are listed.
 _FEW_FILES = 16
 _SAME_LENGTH = 0.15
+WHOLE_SHARE_BYTES = 2 * MIB  # Less is not worth cutting into shares.
 _WHOLE_BYTES = 16 * MIB  # Read eagerly, that may take a gigabyte.
 _MEDIA = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".flac", ".mp3", ".ogg", ".npy", ".npz")
 _READ_MODEL_FILES = ("transformers", "tokenizers", "huggingface_hub", "peft", "evaluate", "importlib")
@@ -37,44 +39,29 @@ class Policy:
     share: float | None = None  # In place of both sizes.
     leaves_to_datasets: bool = False  # `load_dataset` has a stand-in of its own, which keeps true lengths.
 
+    def share_of(self, size: float) -> float:
+        if self.share is not None:
+            return self.share if size > _NEVER_CUT else 1.0
+        return self.sample_bytes / size if size > self.whole_up_to else 1.0
+
 
 class DataFiles:
-    def __init__(
-        self,
-        stage: Stage,
-        policy: Policy,
-        on_sample: Callable[[DataSource], None],
-        on_whole: Callable[[str], None] = lambda _: None,
-        aside: Callable[[], AbstractContextManager[Any]] = nullcontext,
-    ) -> None:
-        self._stage, self._shadow, self._policy = stage, stage.shadow, policy
-        self._on_sample, self._on_whole, self._aside = on_sample, on_whole, aside
+    def __init__(self, policy: Policy, evidence: Evidence, code: JobCode, events: Events) -> None:
+        self._policy, self._evidence, self._code, self._events = policy, evidence, code, events
+        self._shadow = code.files.shadow
         self._samples: dict[str, str | None] = {}
         self._listed: dict[str, set[str]] = {}  # By folder, the names that are left out.
         self._shards: dict[str, tuple[float, DataSource]] = {}  # By file, its own share, and its folder.
         self._line_files: list[Sample] = []
 
-    def install(self) -> None:
-        self._shadow.substitute = self._sample_of
+    def _on_sample(self, source: DataSource) -> None:
+        evidence = self._evidence
+        evidence.sampled |= source.share < 1
+        if source.share < 1 and self._policy.leaves_to_datasets:
+            evidence.rows_unseen = evidence.lengths_estimated = evidence.lengths_unknown = True
+        self._events.announce(SourceRead(source))
 
-        @self._stage.patches.wrap(os, "listdir")
-        def listdir(original: Any, path: Any = os.curdir) -> Any:
-            left_out = self._left_out_of(path)
-            return [name for name in original(path) if name not in left_out]
-
-        @self._stage.patches.wrap(os, "scandir")
-        def scandir(original: Any, path: Any = os.curdir) -> Any:
-            if not (left_out := self._left_out_of(path)):
-                return original(path)
-            with original(path) as entries:
-                return Listing([entry for entry in entries if entry.name not in left_out])
-
-    def _share_of(self, size: float) -> float:
-        if self._policy.share is not None:
-            return self._policy.share if size > _NEVER_CUT else 1.0
-        return self._policy.sample_bytes / size if size > self._policy.whole_up_to else 1.0
-
-    def _sample_of(self, path: str, opening: bool) -> str | None:
+    def sample_of(self, path: str, opening: bool) -> str | None:
         """Asking for a file's size starts no sample where the reader may yet turn out to be `datasets`."""
         kind = format_of(path)
         if kind is None:
@@ -99,18 +86,20 @@ class DataFiles:
 
     def _cut(self, kind: str, real: str, name: str) -> str | None:
         size = os.path.getsize(real)
-        share, folder = self._shards.get(real, (self._share_of(size * (PACKING if is_packed(real) else 1)), None))
+        share, folder = self._shards.get(
+            real, (self._policy.share_of(size * (PACKING if is_packed(real) else 1)), None)
+        )
         if share >= 1:
             if size > _NEVER_CUT and not folder:
                 self._on_sample(DataSource(name, size, 1.0, 0))
             return None
-        with self._aside():
+        with self._events.during(Aside()):
             path = os.path.join(tempfile.mkdtemp(), name)
             sample = sample_file(kind, real, path, max(int(size * share), 1))
             if sample and kind == "text" and not (folder or is_packed(real)):
                 sample = self._lined_up(path, sample)
         if sample is None:
-            self._on_whole(name)
+            self._events.announce(SourceUncut(name))
             return None
         if folder:
             folder.rows += sample.rows
@@ -130,7 +119,7 @@ class DataFiles:
         self._line_files.append(sample)
         return sample
 
-    def _left_out_of(self, folder: Any) -> set[str]:
+    def left_out_of(self, folder: Any) -> set[str]:
         """The names to hide when a folder of many data files is listed."""
         if self._shadow.busy or not isinstance(folder, str | os.PathLike) or not self._is_for_the_job():
             return set()
@@ -138,7 +127,7 @@ class DataFiles:
             real = self._shadow.real(os.path.realpath(folder))
             if real not in self._listed:
                 ours = self._shadow.is_ours(real) or "-packages" in real or not os.path.isdir(real)
-                with nullcontext() if ours else self._aside():
+                with nullcontext() if ours else self._events.during(Aside()):
                     self._listed[real] = set() if ours else self._thin(real)
             return self._listed[real]
 
@@ -152,7 +141,7 @@ class DataFiles:
         stems = sorted({os.path.splitext(name)[0] for name in names})
         weighed = [os.path.join(folder, name) for name in names[:: -(-len(names) // 256)]]
         size = sum(os.path.getsize(path) for path in weighed if os.path.isfile(path)) * len(names) // len(weighed)
-        share = self._share_of(size)
+        share = self._policy.share_of(size)
         if share >= 1:
             return set()
         cuttable = all(map(format_of, names))
@@ -173,22 +162,21 @@ class DataFiles:
         while frame:
             module = frame.f_globals.get("__name__") or ""
             # In transformers 4, that package holds the data set classes.
-            if self._stage.user_file(frame.f_code.co_filename) or module.startswith("transformers.data."):
+            if self._code.user_file(frame.f_code.co_filename) or module.startswith("transformers.data."):
                 return True
             library = module.partition(".")[0]
-            is_loading = library == "datasets" or module == f"{__package__}.loading"
+            is_loading = library == "datasets" or ".adapters.datasets." in module
             if library in _READ_MODEL_FILES or (is_loading and self._policy.leaves_to_datasets):
                 return False
             frame = frame.f_back
         return not self._policy.leaves_to_datasets and threading.current_thread() is not threading.main_thread()
 
 
-def install(stage: Stage) -> None:
-    def note(source: DataSource) -> None:
-        evidence = stage.evidence
-        if source.share < 1:
-            evidence.sampled = evidence.rows_unseen = evidence.lengths_estimated = evidence.lengths_unknown = True
-
-    if stage.shortens or stage.traces:
-        sample_bytes = 8 * MIB if stage.request.fidelity is Fidelity.FULL else 2 * MIB
-        DataFiles(stage, Policy(_WHOLE_BYTES, sample_bytes, leaves_to_datasets=True), note).install()
+def install(mode: Mode, sampling: Sampling | None, evidence: Evidence, code: JobCode, events: Events) -> None:
+    if mode.sample_bytes is None:
+        return
+    policy = Policy(_WHOLE_BYTES, mode.sample_bytes, leaves_to_datasets=True)
+    if sampling:
+        policy = Policy(WHOLE_SHARE_BYTES, mode.sample_bytes, sampling.share)
+    files, shadow = DataFiles(policy, evidence, code, events), code.files.shadow
+    shadow.substitute, shadow.left_out = files.sample_of, files.left_out_of

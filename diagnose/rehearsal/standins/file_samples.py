@@ -18,6 +18,7 @@ from diagnose.records.sizes import KIB, MIB
 
 PACKING = 4  # About how much larger the content of a compressed file is.
 
+BUILDERS = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".parquet": "parquet", ".txt": "text"}
 _BLOCKS = 64
 _SMALLEST_BLOCK = 512
 _LONGEST_RECORD = 16 * MIB

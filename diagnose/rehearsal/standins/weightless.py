@@ -8,16 +8,14 @@ real, so the job's control flow does too. Autograd works as usual, which shows w
 import copy
 import ctypes
 import itertools
-import os
 import weakref
-from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from diagnose.rehearsal.stage import Stage
+from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.standins.layouts import Layout, Operation, describe, map_layouts, result_layouts, tensors_of
 from diagnose.system import SYSTEM
 
@@ -33,6 +31,8 @@ _FIRST_CHOICE = 10  # Special tokens come first in most vocabularies, and would 
 
 
 class Weightless(TorchDispatchMode):  # type: ignore[misc]
+    in_force: ClassVar["Weightless | None"] = None
+
     def __init__(self) -> None:
         super().__init__()
         self.guesses: set[str] = set()  # Operations whose real result depends on the unknown values.
@@ -47,6 +47,12 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Nothing is compiled here, and the wrapper that keeps Dynamo out is slow.
+
+    def begin(self, evidence: Evidence) -> None:
+        """For the rest of the process."""
+        if Weightless.in_force is None:
+            Weightless.in_force, evidence.model_shape = self, "weightless"
+            self.__enter__()
 
     def holds(self, tensor: Any) -> bool:
         """Whether the tensor's values are unknown."""
@@ -133,33 +139,6 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
             return [index]
         count = index.numel() if self.holds(index) else int(index.sum())
         return [torch.empty(count, dtype=torch.long, device="meta")] * index.dim()
-
-
-def go_weightless(stage: Stage, mode: Weightless) -> None:
-    """For the rest of the process."""
-    saved: dict[str, Any] = {}
-
-    def save_nothing(save: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
-        return save({}, *args, **kwargs)  # Saving would write out gigabytes of nothing.
-
-    def name_of(file: Any) -> str:
-        return stage.shadow.real(
-            os.path.abspath(str(file if isinstance(file, os.PathLike) else getattr(file, "name", file)))
-        )
-
-    @stage.patches.wrap(torch, "save")
-    def save_a_copy(save: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        with suppress(Exception):  # Then the job reads back an empty dict.
-            saved[name_of(f)] = mode.copy_for_disk(obj) if stage.called_by_user() else {}
-        return save_nothing(save, obj, f, *args, **kwargs)
-
-    @stage.patches.wrap(torch, "load")
-    def load_the_copy(load: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        return mode.copy_for_disk(saved[name_of(f)]) if name_of(f) in saved else load(f, *args, **kwargs)
-
-    stage.evidence.model_shape = "weightless"
-    mode.__enter__()
-    stage.patches.when_imported("safetensors.torch", lambda each: stage.patches.wrap(each, "save_file")(save_nothing))
 
 
 def _is_worth_skipping(layout: Layout) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from diagnose.jobs.job import load_job
 from diagnose.memory.device.forecast import Forecast
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 
 from .measure import HERE, write_job
 
@@ -17,7 +17,7 @@ def predict(rehearser, spec, target, script=HERE / "job.py"):
         settings = "".join(f"os.environ[{key!r}] = {value!r}\n" for key, value in spec.get("environment", {}).items())
         (folder / "job.py").write_text(f"import os\n{settings}{script.read_text()}")
         job = load_job("job.py", [os.fspath(write_job(spec, folder))], folder)
-        trace = rehearser.rehearse_together(job, [Fidelity.TRACE], target=target)[0].trace
+        trace = rehearser.rehearse_together(job, [ModeName.TRACE], target=target)[0].trace
     assert trace.evidence.finished, (trace.evidence.stop, trace.evidence.output[-600:])
-    assert not trace.evidence.blind_spots
+    assert not trace.evidence.gaps
     return Forecast(trace)

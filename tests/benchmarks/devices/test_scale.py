@@ -13,7 +13,7 @@ import pytest
 from diagnose.memory.device.choice import presets
 from diagnose.memory.device.forecast import Forecast
 from diagnose.records.sizes import GIB, MIB
-from diagnose.rehearsal.protocol import Fidelity
+from diagnose.rehearsal.modes import ModeName
 from support.architectures import TASKS, training_script
 from support.files import model_files
 
@@ -50,11 +50,11 @@ def write_job(folder, config):
 @pytest.mark.parametrize("device", ["a100", "mac-64"])
 @pytest.mark.parametrize("family", TASKS)
 def test_an_architecture_traces(family, device, rehearser, make_job):
-    reply = rehearser.rehearse_together(make_job(training_script(family)), [Fidelity.TRACE], target=presets()[device])[
+    reply = rehearser.rehearse_together(make_job(training_script(family)), [ModeName.TRACE], target=presets()[device])[
         0
     ]
 
-    assert reply.evidence.finished and not reply.evidence.blind_spots, reply.evidence
+    assert reply.evidence.finished and not reply.evidence.gaps, reply.evidence
     peak = Forecast(reply.trace).highest
     parameters = int(re.search(r"parameters (\d+)", reply.evidence.output)[1])
     assert peak.section.kind == "training"

@@ -1,0 +1,41 @@
+"""One adapter for each library. Each is imported only once its library is."""
+
+import importlib.util
+from collections.abc import Callable
+
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.extension import Adapter, Rehearsal
+from diagnose.rehearsal.protocol import Request
+
+
+def _lazily(folder: str) -> Callable[[Hooks, Rehearsal], None]:
+    def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
+        importlib.import_module(f"{__name__}.{folder}").install(hooks, rehearsal)
+
+    return install
+
+
+def _uses_torch(request: Request) -> bool:
+    return not request.is_for_keras and importlib.util.find_spec("torch") is not None
+
+
+def _uses_ipus(request: Request) -> bool:
+    return request.target is not None and request.target.kind == "ipu" and "optimum.graphcore" in request.imports
+
+
+# No two hook the same target, so their order does not matter.
+ADAPTERS = (
+    Adapter("torch", ("2.4.0", "2.13.0"), _lazily("torch"), _uses_torch, is_imported_first=True),
+    Adapter("transformers", ("4.57.1", "5.27.1"), _lazily("transformers"), is_imported_first=True),
+    Adapter("accelerate", ("1.1.0", "1.16.0"), _lazily("accelerate"), _uses_torch, is_imported_first=True),
+    Adapter("datasets", ("3.0.0", "5.2.0"), _lazily("datasets"), is_imported_first=True),
+    Adapter("peft", ("0.17.0", "0.22.0"), _lazily("peft"), _uses_torch, is_imported_first=True),
+    Adapter("trl", ("1.20.0", "1.20.0"), _lazily("trl"), _uses_torch),
+    Adapter("evaluate", ("0.4.6", "0.4.6"), _lazily("evaluate")),
+    Adapter("safetensors.torch", (), _lazily("safetensors"), _uses_torch),
+    Adapter("tensorflow", ("2.19.1", "2.19.1"), _lazily("keras"), lambda request: request.is_for_keras),
+    # These stand in for a library, on top of another.
+    Adapter("torch", (), _lazily("bitsandbytes"), lambda job: _uses_torch(job) and "bitsandbytes" in job.imports),
+    Adapter("transformers", (), _lazily("graphcore"), _uses_ipus),
+    Adapter("datasets", (), _lazily("recipes"), lambda request: request.is_recipe and _uses_torch(request)),
+)

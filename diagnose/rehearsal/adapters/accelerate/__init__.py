@@ -1,0 +1,48 @@
+"""accelerate: its mixed precision and its other processes, which it leaves out on a CPU."""
+
+from typing import Any
+
+import accelerate.utils.memory
+import torch
+from accelerate import Accelerator
+
+from diagnose.rehearsal.adapters.accelerate import sharding
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.extension import Rehearsal
+from diagnose.rehearsal.standins.device.tracer import Tracer
+
+
+def _trace(hooks: Hooks, device: Tracer, micro_batches: int) -> None:
+    @hooks.wrap(Accelerator, "_do_sync")
+    def sync_early(original: Any, self: Any) -> None:
+        original(self)
+        if self.step % micro_batches == 0:
+            self.gradient_state._set_sync_gradients(True)
+
+    @hooks.wrap(accelerate.utils.memory, "clear_device_cache")
+    def clear(original: Any, *args: Any, **kwargs: Any) -> None:
+        original(*args, **kwargs)
+        device.ledger.empty_cache()
+
+
+def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
+    device, rank, target = rehearsal.device, rehearsal.rank, rehearsal.request.target
+    kind, precision = target.kind if target else "cuda", rehearsal.evidence.precision
+
+    def initialise(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if rank:
+            kwargs |= sharding.from_launcher(rank, kwargs, is_the_jobs=rehearsal.code.called_by_user())
+        original(self, *args, **kwargs)
+        if self.mixed_precision == "fp16" and kind in ("cuda", "mps"):  # On a CPU it is ignored.
+            precision.is_mixed = precision.scales_loss = True
+            if device:
+                self.native_amp, self.scaler = True, torch.amp.GradScaler(kind)
+        if rank:
+            sharding.configure(rank, self)
+
+    with hooks.giving("devices"):
+        hooks.wrap(Accelerator, "__init__")(initialise)
+        if device:
+            _trace(hooks, device, rehearsal.mode.micro_batches)
+        if rank:
+            sharding.install(hooks, rank)

@@ -1,0 +1,69 @@
+"""peft: adapters are loaded without their weights, which would not fit a twin."""
+
+from typing import Any
+
+import peft
+import peft.peft_model
+import torch
+from peft.tuners import tuners_utils
+from torch.nn.modules.module import _IncompatibleKeys
+from transformers.integrations.peft import PeftAdapterMixin
+
+from diagnose.records.evidence import Built
+from diagnose.rehearsal.core.errors import needing
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core.origins import adapter_of, mark_adapter
+from diagnose.rehearsal.extension import Rehearsal
+from diagnose.rehearsal.standins.device.tracer import Tracer
+
+
+def _trace(hooks: Hooks, device: Tracer) -> None:
+    @hooks.wrap(tuners_utils.BaseTuner, "inject_adapter")
+    def note_adapter(original: Any, self: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        if model in device.models:
+            device.trace.models[device.models[model]].adapted = True
+        return original(self, model, *args, **kwargs)
+
+    @hooks.wrap(tuners_utils.BaseTunerLayer, "_cast_input_dtype")
+    def as_for_bitsandbytes(original: Any, self: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """PEFT's layers for quantized weights leave the cast to autocast."""
+        is_left = hasattr(self.get_base_layer(), "scales") and torch.is_autocast_enabled("cpu")
+        return inputs if is_left else original(self, inputs, *args, **kwargs)
+
+
+def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
+    wrap, code = hooks.wrap, rehearsal.code
+    if rehearsal.device:
+        _trace(hooks, rehearsal.device)
+
+    @wrap(peft.PeftModel, "__init__")
+    def remember(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        mark_adapter(self, Built(type(self).__name__, code.site()), is_loaded=False)
+
+    @wrap(peft.PeftModel, "from_pretrained")
+    def from_pretrained(original: Any, cls: Any, model: Any, model_id: Any, *args: Any, **kwargs: Any) -> Any:
+        with needing("adapter", model_id):
+            loaded = original(cls, model, code.files.located(model_id), *args, **kwargs)
+        mark_adapter(loaded, adapter_of(loaded)[0] or Built(cls.__name__), is_loaded=True)
+        return loaded
+
+    @wrap(peft.PeftConfig, "from_pretrained", "_get_peft_type")
+    def config(original: Any, cls: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
+        with needing("adapter", name):
+            return original(cls, code.files.located(name), *args, **kwargs)
+
+    if rehearsal.mode.weights == "real":
+        return
+    hooks.answer(peft.peft_model, "load_peft_weights", {})
+    hooks.answer(peft.peft_model, "set_peft_model_state_dict", _IncompatibleKeys([], []))
+
+    @wrap(PeftAdapterMixin, "load_adapter")
+    def without_weights(original: Any, self: Any, peft_model_id: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if peft_model_id is not None:
+            kwargs["peft_config"] = kwargs.get("peft_config") or peft.PeftConfig.from_pretrained(peft_model_id)
+            # transformers 4 sets this only on a config that it loads itself.
+            kwargs["peft_config"].inference_mode = not kwargs.get("is_trainable")
+            kwargs["adapter_state_dict"] = {}
+        mark_adapter(self, Built(type(self).__name__, code.site()), is_loaded=True)
+        return original(self, None, *args, **kwargs)

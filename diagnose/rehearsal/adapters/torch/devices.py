@@ -1,0 +1,126 @@
+"""The job's own code finds its target device available. Libraries find none, and so stay on their CPU paths."""
+
+import difflib
+import sys
+import time
+from collections import defaultdict
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from diagnose.memory.device.limits import FRACTION
+from diagnose.memory.device.target import Target
+from diagnose.memory.device.trace import Setting
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.errors import Lacking
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.events import OnTarget
+from diagnose.rehearsal.standins.device.tracer import Tracer
+
+_NO_TARGET = Target("cpu", "CPU (rehearsal)")
+_SOME_MEMORY = 2**34
+_CUDA_VERSION, _CUDNN_VERSION = "12.8", 91000
+# Jobs print these, and none of our figures depends on them.
+_TYPICAL_PROPERTIES = {
+    "multi_processor_count": 80,
+    "max_threads_per_multi_processor": 2048,
+    "warp_size": 32,
+    "L2_cache_size": 2**22,
+    "shared_memory_per_block": 48 * 2**10,
+    "shared_memory_per_multiprocessor": 64 * 2**10,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+    "uuid": "0" * 32,
+}
+
+
+class _Properties:
+    def __init__(self, target: Target) -> None:
+        self.name, self.total_memory = target.name, target.memory or _SOME_MEMORY
+        self.major, self.minor = target.capability
+        vars(self).update(_TYPICAL_PROPERTIES)
+
+    def __getattr__(self, name: str) -> Any:
+        if difflib.get_close_matches(name, ["total_memory"], cutoff=0.8):
+            raise AttributeError(f"the device's properties have no attribute '{name}'", name=name, obj=self)
+        raise Lacking(f"the GPU's property `{name}`")
+
+
+class _Event:
+    """Times the CPU."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self._at = 0.0
+
+    def record(self, *_: Any) -> None:
+        self._at = time.perf_counter()
+
+    def synchronize(self) -> None:
+        """Nothing runs behind the job's back."""
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end._at - self._at) * 1000
+
+
+def _answers(target: Target) -> dict[str, Any]:
+    memory = target.memory or _SOME_MEMORY
+    return {
+        "current_device": 0,
+        "get_device_name": target.name,
+        "get_device_capability": target.capability,
+        "get_device_properties": _Properties(target),
+        "mem_get_info": (memory, memory),
+        "recommended_max_memory": target.working_set or memory,
+        "memory_summary": "",
+        "memory_stats": defaultdict(int),
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
+        **dict.fromkeys(("current_allocated_memory", "driver_allocated_memory"), 0),
+        **dict.fromkeys(("synchronize", "set_device", "reset_peak_memory_stats", "ipc_collect")),
+    }
+
+
+def _note_fraction(code: JobCode, device: Tracer | None, _: Any, /, fraction: float, *__: Any, **___: Any) -> None:
+    if device:
+        device.trace.settings.append(Setting(FRACTION, str(fraction), code.site()))
+
+
+def install(hooks: Hooks, named: Target | None, code: JobCode, events: Events, device: Tracer | None) -> None:
+    wrap, target = hooks.wrap, named or _NO_TARGET
+
+    def finds(*kinds: str) -> bool:
+        if shown := events.current(OnTarget):
+            return shown.target.kind in kinds
+        if device and target.kind in kinds and not code.called_by_user():
+            device.denied_to.add(code.calling_package())
+        return target.kind in kinds and code.called_by_user()
+
+    def has_bfloat16(_: Any, including_emulation: bool = True) -> bool:
+        return including_emulation or target.capability >= (8, 0)
+
+    for name, value in _answers(target).items():
+        hooks.answer(torch.cuda, name, value, optional=True)  # What the real one lacks, so does this.
+        hooks.answer(torch.mps, name, value, optional=True)
+    for module in (torch.cuda, torch.mps):
+        of_target = device if module.__name__ == f"torch.{target.kind}" else None
+        wrap(module, "empty_cache")(lambda _, device=of_target: device and device.ledger.empty_cache())
+        wrap(module, "set_per_process_memory_fraction")(partial(_note_fraction, code, of_target))
+    for module, kind in ((torch.cuda, "cuda"), (torch.mps, "mps"), (torch.backends.mps, "mps")):
+        wrap(module, "is_available", "is_built", optional=True)(lambda _, kind=kind: finds(kind))
+        wrap(module, "device_count", optional=True)(lambda _, kind=kind: int(finds(kind)))
+    wrap(torch.cuda, "is_bf16_supported")(has_bfloat16)
+    wrap(torch.cuda, "is_tf32_supported", optional=True)(lambda _: finds("cuda") and target.capability >= (8, 0))
+    wrap(torch.backends.mps, "is_macos_or_newer", "is_macos13_or_newer", optional=True)(lambda *_, **__: finds("mps"))
+    wrap(torch.backends.cudnn, "version")(lambda original: _CUDNN_VERSION if finds("cuda") else original())
+    wrap(torch.cuda, "Event")(lambda _, *args, **kwargs: _Event())
+    if torch.version.cuda is None:
+        version = property(lambda _: _CUDA_VERSION if finds("cuda") else None)
+        sys.modules["torch.version"].__class__ = type("Version", (ModuleType,), {"cuda": version})
+    if accelerator := getattr(torch, "accelerator", None):
+        wrap(accelerator, "is_available")(lambda _: finds("cuda", "mps"))
+        # Libraries cope with None. Jobs read its `type` without asking.
+        wrap(accelerator, "current_accelerator")(
+            lambda *_, **__: torch.device(target.kind) if code.called_by_user() else None
+        )

@@ -1,0 +1,62 @@
+"""Fills big weights quickly, and saves and loads those that have no values."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from diagnose.rehearsal.core import origins
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.events import Restoring, Saving
+from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.standins.weightless import Weightless
+
+_RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
+
+
+def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
+    saved: dict[str, Any] = {}
+
+    def name_of(file: Any) -> str:
+        return os.path.abspath(str(file if isinstance(file, os.PathLike) else getattr(file, "name", file)))
+
+    @hooks.wrap(torch, "save")
+    def save(original: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
+        with events.during(Saving(name_of(f), obj)):
+            if weightless := Weightless.in_force:  # Saving would write out gigabytes of nothing.
+                with suppress(Exception):  # Then the job reads back an empty dict.
+                    copied = weightless.copy_for_disk(obj) if code.called_by_user() else {}
+                    saved[code.files.shadow.real(name_of(f))] = copied
+                obj = {}
+            return original(obj, f, *args, **kwargs)
+
+    @hooks.wrap(torch, "load")
+    def load(original: Any, f: Any, _: Any = None, *args: Any, map_location: Any = None, **kwargs: Any) -> Any:
+        with events.during(Restoring(name_of(f))) as restored:
+            if Weightless.in_force and (name := code.files.shadow.real(name_of(f))) in saved:
+                restored.content = Weightless.in_force.copy_for_disk(saved[name])
+            else:
+                restored.content = original(f, "cpu", *args, **kwargs)
+        return restored.content
+
+    @hooks.wrap(torch.nn.Module, "load_state_dict")
+    def note_loaded(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        for module in self.modules():
+            if origins.origin_of(module) != "pretrained":
+                origins.mark(module, "trained")
+        return original(self, *args, **kwargs)
+
+    @hooks.wrap(torch.Tensor, "normal_", "uniform_")
+    def fill_quickly(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Drawing every number of a big tensor takes seconds, so one block of them is repeated."""
+        drawn_whole = mode.weights == "real" or Weightless.in_force or self.is_meta
+        if drawn_whole or self.numel() < 4 * _RANDOM_BLOCK or not self.is_contiguous():
+            return original(self, *args, **kwargs)
+        block, flat = original(self.new_empty(_RANDOM_BLOCK), *args, **kwargs), self.view(-1)
+        whole = len(flat) - len(flat) % _RANDOM_BLOCK
+        flat[:whole].view(-1, _RANDOM_BLOCK).copy_(block)
+        flat[whole:] = block[: len(flat) - whole]
+        return self

@@ -1,0 +1,71 @@
+"""transformers: models without their weights, and a Trainer that does a little of everything that it would."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from diagnose.rehearsal.adapters.transformers import pretrained, tensorflow, tokenizing
+from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.extension import Rehearsal
+from diagnose.rehearsal.protocol import REVIVE
+
+if TYPE_CHECKING:
+    from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
+
+
+def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
+    mode, evidence, code = rehearsal.mode, rehearsal.evidence, rehearsal.code
+    with hooks.giving("models"):
+        pretrained.install(hooks, evidence, code, rehearsal.events)
+        if rehearsal.request.is_for_keras:
+            tensorflow.install(hooks, mode, evidence, code.files)
+    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        _install_for_torch(hooks, rehearsal)
+
+
+def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
+    from diagnose.rehearsal.adapters.transformers import attention, generation, live, on_device, outlined
+    from diagnose.rehearsal.adapters.transformers.models import Models
+    from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
+
+    mode, evidence, events, code = rehearsal.mode, rehearsal.evidence, rehearsal.events, rehearsal.code
+    judge, device = rehearsal.judge, rehearsal.device
+    quantizers = Quantizers(code, judge)
+    with hooks.giving("models"):
+        Models(mode, evidence, code, events, judge).install(hooks)
+        if mode.weights != "real":
+            attention.install(hooks, events, judge)
+            quantizers.install(hooks, events)
+        if not mode.runs_models:
+            outlined.keep_saved_tie(hooks)
+        if REVIVE in rehearsal.request.code[rehearsal.request.entry]:
+            live.install(mode, evidence, rehearsal.request.entry)
+    with hooks.giving("evaluations"):
+        generation.install(hooks, mode, evidence, code, events)
+    if device:
+        with hooks.giving("devices"):
+            on_device.install(hooks, code, events, device)
+            tokenizing.install(hooks, code, device.trace.tokenizing)
+    if "accelerate" in sys.modules:  # There is no Trainer without it.
+        _install_trainer(hooks, rehearsal, quantizers)
+
+
+def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers") -> None:
+    from diagnose.rehearsal.adapters.transformers import accumulation, evaluation, on_device, training
+    from diagnose.rehearsal.adapters.transformers.arguments import Arguments
+    from diagnose.rehearsal.adapters.transformers.trainers import Trainers
+
+    mode, evidence, events, code = rehearsal.mode, rehearsal.evidence, rehearsal.events, rehearsal.code
+    arguments = Arguments(mode, code, events, rehearsal.judge, rehearsal.rank)
+    trainers = Trainers(hooks, code, events)
+    with hooks.giving("steps"):
+        arguments.install(hooks, evidence)
+        trainers.install(mode, arguments, quantizers)
+        training.install(hooks, mode, evidence, code, events, trainers)
+        accumulation.install(hooks, mode, evidence, events)
+    with hooks.giving("evaluations"):
+        evaluation.install(hooks, mode, evidence, code, events, trainers)
+    with hooks.giving("saves"):
+        training.install_saves(hooks, mode, events, rehearsal.rank)
+    if rehearsal.device:
+        with hooks.giving("devices"):
+            on_device.install_trainer(hooks, arguments.as_written, rehearsal.device, rehearsal.rank)

@@ -1,1 +1,0 @@
-"""Watch the job and write down what it does. Nothing here judges."""

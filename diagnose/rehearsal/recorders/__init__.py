@@ -1,0 +1,36 @@
+"""Each listens to events and writes one part of the evidence. Nothing here patches a library, or judges."""
+
+import sys
+
+from diagnose.rehearsal.extension import Recorder, Rehearsal
+from diagnose.rehearsal.recorders import host, runs
+
+
+def _training(rehearsal: Rehearsal) -> None:
+    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        from diagnose.rehearsal.recorders.training.steps import Steps
+
+        Steps(rehearsal.mode, rehearsal.evidence, rehearsal.code, rehearsal.events, rehearsal.journal.save)
+
+
+def _device(rehearsal: Rehearsal) -> None:
+    if rehearsal.device:
+        from diagnose.rehearsal.recorders import device
+
+        device.start(rehearsal, rehearsal.device)
+
+
+def _outline(rehearsal: Rehearsal) -> None:
+    if "torch" in sys.modules and "transformers" in sys.modules:
+        from diagnose.rehearsal.recorders import outline
+
+        outline.start(rehearsal)
+
+
+RECORDERS = (
+    Recorder(runs.start, ("training", "device", "host", "outline")),
+    Recorder(_training, ("training",)),
+    Recorder(_device, ("device",)),
+    Recorder(host.start, ("host",)),
+    Recorder(_outline, ("outline",)),
+)

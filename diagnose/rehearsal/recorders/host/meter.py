@@ -1,0 +1,164 @@
+"""Measures the job's anonymous memory, one stretch of its code at a time.
+
+The highest peak on a sample is often not the one that grows fastest, so each stretch is extrapolated on its own.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NoReturn
+
+import psutil
+
+from diagnose.memory.host.reading import own_bytes, private_bytes
+from diagnose.memory.host.record import SampledRun, Sampling, Stretch
+from diagnose.records.evidence import Site, Stop
+from diagnose.records.sizes import GIB, KIB, format_size
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.journal import Journal
+from diagnose.rehearsal.events import Aside, Chunking, JobEnds, JobStarts
+from diagnose.rehearsal.recorders.host import heap
+from diagnose.system import SYSTEM
+
+_POLL_SECONDS = 0.01
+_WORKER_POLLS = 25  # Reading a worker's page tables takes milliseconds.
+_WORTH_SETTLING = 128 * KIB
+_BEYOND_THE_LIMIT = GIB  # A job that holds this much too much need not go on.
+
+
+class Meter:
+    def __init__(self, sampling: Sampling, events: Events, journal: Journal) -> None:
+        self.run = journal.reply.sampled = SampledRun(sampling)
+        self.before_stretch: list[Callable[[str], None]] = []
+        self.after_open: list[Callable[[], None]] = []
+        self.before_end: list[Callable[[], None]] = []
+        self.workers: dict[int, float] = {}  # By process, for how many of the job's workers it stands.
+        self._journal = journal
+        self._process = psutil.Process()
+        self._kernel = SYSTEM.peak_counter()
+        self._lock = threading.RLock()
+        self._ours = 0  # What the rehearsal's own work left behind.
+        self._started = 0.0
+        self._is_over = False
+        self._in_use: int | None = None
+        events.on(JobStarts, self._start)
+        events.on(Aside, self._aside)
+        events.on(Chunking, self._chunking)
+        events.on(JobEnds, self._finish)
+
+    @property
+    def current(self) -> Stretch:
+        return self.run.stretches[-1]
+
+    @property
+    def is_here(self) -> bool:
+        is_main = self._journal.is_here and threading.current_thread() is threading.main_thread()
+        return is_main and bool(self.run.stretches) and not self._is_over
+
+    def _start(self, _: JobStarts) -> None:
+        heap.put_arrow_on_malloc()
+        heap.give_back()
+        self._in_use = heap.in_use()
+        self._open("start", None, self._level())
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _level(self) -> int:
+        return own_bytes(self._process) - self._ours
+
+    def _open(self, key: str, site: Site | None, level: int) -> None:
+        self.run.stretches.append(Stretch(key, site, start=level, peak=level))
+        self._kernel.reset()
+        self._started = time.process_time()
+        for callback in self.after_open:
+            callback()
+
+    def _note_peak(self) -> int:
+        with self._lock:
+            level = self._level()
+            self.current.peak = max(self.current.peak, level, self._kernel.read() - self._ours)
+            return level
+
+    def note_workers(self) -> None:
+        total = 0.0
+        for pid, stands_for in list(self.workers.items()):
+            with suppress(psutil.Error):
+                total += private_bytes(psutil.Process(pid)) * stands_for
+        self.current.workers = max(self.current.workers, int(total))
+        self.current.worker_count = max(self.current.worker_count, round(sum(self.workers.values())))
+
+    def _close(self) -> int:
+        stretch, level = self.current, self._note_peak()
+        self.note_workers()
+        stretch.seconds = time.process_time() - self._started
+        stretch.in_use = None if self._in_use is None else 0
+        if max(stretch.peak - stretch.start, stretch.start - level) > _WORTH_SETTLING:
+            heap.give_back()
+            level, before, self._in_use = self._level(), self._in_use, heap.in_use()
+            if before is not None and self._in_use is not None:
+                stretch.in_use = self._in_use - before
+        stretch.end = level
+        return level
+
+    def mark(self, key: str, site: Site | None) -> None:
+        """End the current stretch, and begin the next."""
+        with self._lock:
+            if self.current.key == self.run.sampling.until:
+                self._end_early()
+            level = self._close()
+            for callback in self.before_stretch:
+                callback(key)
+            self._open(key, site, level)
+
+    def _end_early(self) -> NoReturn:
+        self._journal.finish()
+        os._exit(0)
+
+    def _finish(self, _: JobEnds) -> None:
+        self._lock.acquire()  # For good: what follows is not the job's.
+        self._close()
+        self._is_over = True
+        for callback in self.before_end:
+            callback()
+
+    def _aside(self, _: Aside) -> Iterator[None]:
+        """Leave the rehearsal's own work, such as cutting a sample, out of the figures."""
+        if not self.is_here:
+            return
+        with self._lock:
+            self._note_peak()
+            heap.give_back()
+            level, in_use, started = self._level(), heap.in_use(), time.process_time()
+            yield
+            heap.give_back()
+            self._ours += self._level() - level
+            if self._in_use is not None and in_use is not None:
+                self._in_use += (heap.in_use() or 0) - in_use
+            self._started += time.process_time() - started
+            self._kernel.reset()
+
+    def _chunking(self, chunking: Chunking) -> None:
+        self.current.helpers = max(self.current.helpers, chunking.processes)
+        if self.is_here and chunking.share is not None:
+            self.current.limit = max(self.current.limit or 0, chunking.share)
+
+    def _watch(self) -> None:
+        saved, polls = self.current.peak, 0
+        while True:
+            time.sleep(_POLL_SECONDS)
+            with self._lock:
+                level = self._note_peak()
+                polls += 1
+                if self.workers and polls % _WORKER_POLLS == 0:
+                    self.note_workers()
+                if level > self.run.sampling.ram + _BEYOND_THE_LIMIT:
+                    message = f"the job went beyond {format_size(self.run.sampling.ram)} of RAM"
+                    self._journal.reply.evidence.stop = Stop(
+                        "memory", message, stack=list(filter(None, [self.current.site]))
+                    )
+                    self._journal.save()
+                    os._exit(0)
+                if level > 1.25 * saved:  # The supervisor may end the job at any moment now.
+                    saved = level
+                    self._journal.save()

@@ -1,0 +1,1 @@
+"""Records what a job trains on: its passes, losses, targets and gradients."""

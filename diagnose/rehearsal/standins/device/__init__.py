@@ -1,0 +1,1 @@
+"""The target device, imitated on a CPU: which tensors would be on it, and what its kernels would allocate."""

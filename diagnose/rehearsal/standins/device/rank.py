@@ -1,0 +1,119 @@
+"""Makes the device one of several: how the job is sharded, and what then lies elsewhere."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from diagnose.jobs import sharding_files
+from diagnose.records.sharding import Launch, Ranks
+from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core.models import counts_of
+from diagnose.rehearsal.events import OptimizerStepped, Placing
+from diagnose.rehearsal.standins.device.tracer import Tracer
+
+
+class Rank:
+    def __init__(self, device: Tracer, launch: Launch | None, code: JobCode, events: Events) -> None:
+        self.device = device
+        self.count = device.target.count or 1
+        self.launch = launch or Launch()
+        self.sharding = self.launch.sharding
+        self.elsewhere: set[int] = set()  # Allocations that are in RAM, or that a formula stands for.
+        self._code, self._events = code, events
+        self._origin: dict[str, Any] = {"origin": "launcher"} if self.is_sharded else {}
+        events.on(OptimizerStepped, self._after_step)
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.sharding.method != "ddp"
+
+    @property
+    def is_fsdp(self) -> bool:
+        return self.sharding.method.startswith("fsdp")
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(each.quantized for each in self.device.trace.models)
+
+    def _read(self, setting: Any) -> tuple[Mapping[str, Any], str | None]:
+        """A dict, JSON text or a path. Also gives the path if a fix may edit that file."""
+        if not isinstance(setting, str | os.PathLike):
+            return setting or {}, None
+        if os.fspath(setting).lstrip().startswith("{"):
+            return json.loads(os.fspath(setting)), None
+        return self._code.files.read_json(self._code.files.located(setting))
+
+    def read_arguments(self, written: Mapping[str, Any], default_fsdp: int) -> None:
+        try:
+            if written.get("deepspeed"):
+                values, file = self._read(written["deepspeed"])
+                sharding = sharding_files.from_deepspeed(values)
+            elif written.get("fsdp"):
+                values, file = self._read(written.get("fsdp_config"))
+                sharding = sharding_files.from_fsdp_arguments(written["fsdp"], values, default_fsdp)
+            else:
+                return
+        except ValueError as error:
+            raise Unavailable(f"the job's DeepSpeed or FSDP config cannot be read: {error}. Correct it") from None
+        self.sharding, self._origin = sharding, {"origin": "arguments", "file": file}
+
+    def join(self) -> None:
+        """A process group that exchanges nothing."""
+        from torch.testing._internal.distributed.fake_pg import FakeStore  # The import registers the backend.
+
+        if not self.device.is_one_rank:
+            self.device.is_one_rank = True
+            size = self.count // self.launch.machines if self.sharding.within_machine else self.count
+            torch.distributed.init_process_group("fake", rank=0, world_size=size, store=FakeStore())
+
+    def note(self, model: Any, is_mixed: bool) -> Ranks | None:
+        """The first model that trains is the one that is described. Its sharding is traced from here on."""
+        device, trace, sharding = self.device, self.device.trace, self.sharding
+        if next(model.parameters(), None) is None:
+            return None
+        is_mixed |= bool(sharding.precision)
+        ranks = Ranks(sharding, counts_of(model), self.launch.machines, self._code.site(), is_mixed, **self._origin)
+        trace.ranks = trace.ranks or ranks
+        trace.unmodelled[:] = [each for each in trace.unmodelled if each not in ("`deepspeed`", "`fsdp`")]
+        if self.count > 1 or self.is_sharded:
+            device.assume(f"this is one of {self.count} ranks under {sharding}")
+        for feature in sharding.unmodelled:
+            device.cannot_model(feature)
+        if self.is_quantized and self.is_fsdp:
+            raise Unavailable("FSDP cannot be traced with quantized weights. Leave out --launcher to trace DDP")
+        if self.is_sharded and self.is_quantized:
+            device.cannot_model("the sharding of quantized weights")
+        return ranks
+
+    @contextmanager
+    def wrapping(self, on_device: bool | None = True) -> Iterator[None]:
+        with self._events.during(Placing()), self.device.placing(on_device):
+            yield
+
+    def note_shards(self, model: Any) -> None:
+        if self.sharding.offloads:
+            self.elsewhere.update(map(self.device.ledger.number, model.parameters()))
+            self.device.assume("offload takes the shards, their gradients and the optimizer off the GPU entirely")
+
+    def _after_step(self, step: OptimizerStepped) -> None:
+        name = type(step.optimizer).__name__
+        if self.sharding.method == "zero" and "Adam" not in name:
+            self.device.cannot_model(f"ZeRO with {name}, in whose place AdamW was counted")
+        if not self.sharding.is_traced:
+            gradients = (each.grad for group in step.optimizer.param_groups for each in group["params"])
+            self.elsewhere.update(self.device.ledger.number(each) for each in gradients if each is not None)
+
+    def finish(self) -> None:
+        """Once each allocation has its category."""
+        columns, sharding = self.device.trace.allocations, self.sharding
+        if not sharding.is_traced:
+            replaced = ("optimizer", "gradients") if sharding.method == "zero" else ("optimizer",)
+            for number, (operation, _, _) in enumerate(self.device.ledger.origins):
+                if number in self.elsewhere or (columns.category[number] in replaced and operation != "zero"):
+                    columns.size[number] = 0

@@ -1,1 +1,0 @@
-"""Records what a job would allocate on its target device, while it runs weightless on a CPU."""
