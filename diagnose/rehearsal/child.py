@@ -18,15 +18,8 @@ from typing import Any, NoReturn
 from diagnose.records.evidence import Evidence, Stop
 from diagnose.rehearsal import guard
 from diagnose.rehearsal.adapters import ADAPTERS
-from diagnose.rehearsal.core import stops
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.files import JobFiles
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.journal import REPLY_FILE, Journal
-from diagnose.rehearsal.core.judge import Judge
-from diagnose.rehearsal.core.script import Script
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Events, Hooks, JobCode, JobFiles, Journal, Judge, Script, Shadow, stops
+from diagnose.rehearsal.core.journal import REPLY_FILE
 from diagnose.rehearsal.events import JobStarts
 from diagnose.rehearsal.extension import Adapter, Recorder, Rehearsal
 from diagnose.rehearsal.modes import MODES

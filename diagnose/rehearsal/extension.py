@@ -7,13 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.journal import Journal
-from diagnose.rehearsal.core.judge import Judge
-from diagnose.rehearsal.core.script import Script
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Journal, Judge, Mode, Script
 from diagnose.rehearsal.protocol import Request
 
 if TYPE_CHECKING:

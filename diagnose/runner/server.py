@@ -13,8 +13,8 @@ from pathlib import Path
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.child import extensions
-from diagnose.rehearsal.guard.caches import use_private_caches
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
+from diagnose.runner.caches import use_private_caches
 from diagnose.runner.supervisor import Supervisor
 from diagnose.system.scratch import remove_scratch
 

@@ -9,11 +9,11 @@ from diagnose.engine.coverage import coverage_of
 from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
+from diagnose.memory.device.growth import growth_of
 from diagnose.memory.device.trace import CONSTANT, Batch, Section, Shape, Survey, Trace
 from diagnose.probe import Case
 from diagnose.records.evidence import Built, Evidence, Stop
 from diagnose.records.sizes import GIB, MIB
-from diagnose.rehearsal.recorders.device.growth import growth_of
 
 
 def step(device=("cuda", "10GiB"), weights=2 * GIB, activations=4 * GIB, pieces=4):

@@ -19,8 +19,8 @@ from diagnose.engine.registry import render
 from diagnose.probes.evaluation.pictures import outline
 from diagnose.records import saved
 from diagnose.records.errors import UsageError
+from diagnose.records.schedule import full_schedule
 from diagnose.records.sizes import GIB, MIB
-from diagnose.rehearsal.core.schedule import full_schedule
 from diagnose.reports import junit, sarif
 from diagnose.reports.html import diffs
 from diagnose.reports.html.verdict import verdict_of

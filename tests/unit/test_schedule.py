@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagnose.probes.evaluation.schedule import describe_schedule
-from diagnose.rehearsal.core.schedule import full_schedule
+from diagnose.records.schedule import full_schedule
 
 
 def schedule(total, strategy, interval=None, per_epoch=None, delay=0):

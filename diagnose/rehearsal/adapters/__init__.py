@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Adapter, Rehearsal
 from diagnose.rehearsal.protocol import Request
 

@@ -7,9 +7,7 @@ from unittest.mock import MagicMock
 
 import torch
 
-from diagnose.rehearsal.core.errors import Lacking
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Hooks, Judge, Lacking
 from diagnose.rehearsal.events import ModelLoaded
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.quantization import (

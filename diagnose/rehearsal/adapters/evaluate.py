@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks
 from diagnose.rehearsal.events import Evaluating
 from diagnose.rehearsal.extension import Rehearsal
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from diagnose.jobs.libraries import KERAS_PACKAGES
 from diagnose.records.evidence import IGNORE_INDEX, Built, Evidence, Fitting, Loss, Model, Run, Site, Weight
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.errors import phase
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, phase
 from diagnose.rehearsal.events import Backward, Forward, Training
 from diagnose.rehearsal.extension import Rehearsal
 

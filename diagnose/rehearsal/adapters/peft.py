@@ -10,8 +10,7 @@ from torch.nn.modules.module import _IncompatibleKeys
 from transformers.integrations.peft import PeftAdapterMixin
 
 from diagnose.records.evidence import Built
-from diagnose.rehearsal.core.errors import needing
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, needing
 from diagnose.rehearsal.core.origins import adapter_of, mark_adapter
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.device.tracer import Tracer

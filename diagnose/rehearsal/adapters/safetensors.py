@@ -5,7 +5,7 @@ from typing import Any
 
 import safetensors.torch
 
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.events import Saving
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.weightless import Weightless

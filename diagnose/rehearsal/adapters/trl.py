@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.events import LibraryLoads, RowsPrepared
 from diagnose.rehearsal.extension import Rehearsal
 

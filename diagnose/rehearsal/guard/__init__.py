@@ -1,15 +1,15 @@
 """Keeps a rehearsal from leaving any trace. It guards against accidents, and is no sandbox for hostile code."""
 
 import os
+import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode
 from diagnose.rehearsal.guard import (
     arrow,
-    caches,
     commands,
     files,
     kernel,
@@ -30,7 +30,7 @@ def install(hooks: Hooks, request: Request, evidence: Evidence, code: JobCode, f
     shadow, line = code.files.shadow, Line(descriptor)
     shadow.open_folder(shadow.mirrored(os.path.dirname(request.entry)))
     cwd = shadow.open_folder(shadow.mirrored(request.cwd))
-    caches.use_fresh_data_cache(folder)
+    _use_fresh_data_cache(folder)
     evidence.kernel_guard = kernel.confine(folder, line, request.allows_unguarded)
     os.chdir(cwd)
     for part in (files, native_files, arrow, sqlite):
@@ -42,3 +42,12 @@ def install(hooks: Hooks, request: Request, evidence: Evidence, code: JobCode, f
         tensorflow.install(hooks, evidence)
     if request.refuses_remote_code:
         hooks.when_imported("transformers.dynamic_module_utils", partial(remote_code.install, hooks))
+
+
+def _use_fresh_data_cache(folder: Path) -> None:
+    """Rows that one rehearsal sampled must not serve the next."""
+    (folder / "tmp").mkdir()
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder / "tmp")
+    if datasets := sys.modules.get("datasets"):
+        datasets.config.HF_DATASETS_CACHE = folder / "datasets"
+        datasets.disable_caching()

@@ -9,8 +9,7 @@ import inspect
 import os
 from typing import Any
 
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Hooks, Shadow
 
 _WRITERS = (
     *("create_dir", "delete_dir", "delete_dir_contents", "delete_file", "move", "copy_file"),

@@ -14,9 +14,8 @@ from typing import Any
 import psutil
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Refused, WaitsForInput
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode, Refused
+from diagnose.rehearsal.core.errors import WaitsForInput
 from diagnose.rehearsal.core.programs import note_program
 
 _DO_NOTHING = [sys.executable, "-IS", "-c", ""]

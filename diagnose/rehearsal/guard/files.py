@@ -13,9 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from diagnose.rehearsal.core.errors import Refused
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Hooks, Refused, Shadow
 from diagnose.system import SYSTEM
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND

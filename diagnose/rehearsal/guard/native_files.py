@@ -5,8 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Hooks, Shadow
 from diagnose.rehearsal.guard.files import prepare_write, redirected
 
 

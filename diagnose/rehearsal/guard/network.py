@@ -12,9 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.errors import Refused
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Hooks, Refused, Shadow
 from diagnose.rehearsal.guard.hub_answers import Answers
 from diagnose.rehearsal.guard.line import Line
 

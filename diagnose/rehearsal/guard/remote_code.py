@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from diagnose.rehearsal.core.errors import Unavailable
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, Unavailable
 
 
 def _refusal(name: object) -> Unavailable:

@@ -10,8 +10,7 @@ from typing import Any
 from unittest.mock import MagicMock
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode
 from diagnose.rehearsal.guard.network import WEIGHT_SUFFIXES
 
 _TRACKERS = {"aim", "clearml", "codecarbon", "comet_ml", "dagshub", "dvclive", "mlflow", "neptune", "swanlab"}

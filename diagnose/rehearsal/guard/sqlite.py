@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.shadow import Shadow
+from diagnose.rehearsal.core import Hooks, Shadow
 from diagnose.rehearsal.guard.files import prepare_write
 
 _COMPANIONS = ("-wal", "-shm", "-journal")

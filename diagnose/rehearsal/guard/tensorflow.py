@@ -4,8 +4,7 @@ from typing import Any
 
 from diagnose.jobs.libraries import KERAS_PACKAGES
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.errors import Refused
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, Refused
 
 
 def install(hooks: Hooks, evidence: Evidence) -> None:

@@ -15,10 +15,8 @@ from typing import Any
 from diagnose.memory.host.record import DataSource, Sampling
 from diagnose.records.evidence import Evidence
 from diagnose.records.sizes import KIB, MIB
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode, Mode
 from diagnose.rehearsal.events import Aside, SourceRead, SourceUncut
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_packed, sample_file
 
 _NEVER_CUT = 256 * KIB  # Label maps and the like.

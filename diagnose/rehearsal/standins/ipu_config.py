@@ -10,8 +10,7 @@ from typing import Any, Literal, Self
 from diagnose.memory.ipu.fields import CONFIG_NAME, FIELDS, effective
 from diagnose.memory.ipu.records import Change, ConfigUse
 from diagnose.records.evidence import Built
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import needing
+from diagnose.rehearsal.core import JobCode, needing
 from diagnose.rehearsal.standins.absent import require
 
 _POSITIONAL = (

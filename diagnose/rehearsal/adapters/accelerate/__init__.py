@@ -7,7 +7,7 @@ import torch
 from accelerate import Accelerator
 
 from diagnose.rehearsal.adapters.accelerate import sharding
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.device.tracer import Tracer
 

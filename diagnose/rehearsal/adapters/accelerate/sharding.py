@@ -13,8 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from diagnose.memory.sharding import zero_buckets, zero_states
 from diagnose.records.sharding import Ranks, Sharding
-from diagnose.rehearsal.core.errors import Unavailable
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, Unavailable
 from diagnose.rehearsal.standins.device.rank import Rank
 
 _FSDP1_STRATEGIES = {0: "NO_SHARD", 2: "SHARD_GRAD_OP", 3: "FULL_SHARD"}

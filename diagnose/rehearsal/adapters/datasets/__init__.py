@@ -2,7 +2,7 @@
 
 from diagnose.rehearsal.adapters.datasets import feeds, loading, sampling, whole_reads
 from diagnose.rehearsal.adapters.datasets.shares import Shares
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 
 

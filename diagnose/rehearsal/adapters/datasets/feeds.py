@@ -7,10 +7,7 @@ from typing import Any
 import datasets
 
 from diagnose.records.evidence import Evidence, Feed
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import phase
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Hooks, JobCode, Mode, phase
 
 _ABSENT = re.compile(r"(Label c|C)olumn (.*) not found in dataset")
 

@@ -13,10 +13,7 @@ import numpy as np
 from datasets.arrow_reader import ReadInstruction
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.errors import needing
-from diagnose.rehearsal.core.files import JobFiles
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Hooks, JobFiles, Mode, needing
 from diagnose.rehearsal.standins.file_samples import BUILDERS, PACKING, can_scan, is_packed, sample_file
 from diagnose.rehearsal.standins.long_records import write_longest
 from diagnose.rehearsal.standins.row_maps import spread, stretch

@@ -8,8 +8,7 @@ import datasets
 import numpy as np
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Hooks, Mode
 from diagnose.rehearsal.standins.representatives import representatives
 from diagnose.rehearsal.standins.row_maps import redirect, spread, stretch
 

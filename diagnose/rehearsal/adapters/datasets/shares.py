@@ -12,10 +12,8 @@ from datasets.arrow_writer import ArrowWriter
 from diagnose.memory.host.record import DataSource, Sampling
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.datasets.loading import data_files_of, select_splits, stream_builder, wanted_splits
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, Mode
 from diagnose.rehearsal.events import Aside, Chunking, SourceRead
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.data_files import WHOLE_SHARE_BYTES
 from diagnose.system.whole_files import written_aside
 

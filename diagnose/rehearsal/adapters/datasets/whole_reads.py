@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Hooks, JobCode, Mode
 from diagnose.rehearsal.standins.row_maps import spread
 from diagnose.rehearsal.standins.stretching import ROWS_READ, is_stretched, note_cut
 

@@ -3,7 +3,7 @@
 import sys
 
 from diagnose.rehearsal.adapters.graphcore.packages import Packages
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import Events, Unavailable
 from diagnose.rehearsal.events import ModelWanted, WouldCall, WouldPipe
 from diagnose.rehearsal.standins.absent import require
 from diagnose.rehearsal.standins.ipu_config import Config

@@ -10,9 +10,7 @@ import transformers
 
 from diagnose.rehearsal.adapters.graphcore import executors
 from diagnose.rehearsal.adapters.graphcore.trainers import trainer_classes
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import Events, JobCode, Unavailable
 from diagnose.rehearsal.standins.ipu_config import config_class
 
 _PACKAGES = ("optimum.graphcore", "poptorch")

@@ -6,8 +6,7 @@ from typing import Any
 
 import transformers
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.events import Uses
 from diagnose.rehearsal.standins.absent import require
 

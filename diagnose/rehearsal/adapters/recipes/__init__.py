@@ -5,7 +5,7 @@ from functools import partial
 
 from diagnose.records.data_sources import KIT
 from diagnose.rehearsal.adapters.recipes.kit import Kit
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 
 

@@ -16,8 +16,7 @@ from diagnose.records.data_sources import DataSource, Excess
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.recipes import rows
 from diagnose.rehearsal.adapters.recipes.encoding import Encoder, columns_of
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import JobCode, Unavailable
 from diagnose.rehearsal.protocol import Request
 from diagnose.rehearsal.standins.device.tracer import Tracer
 from diagnose.rehearsal.standins.row_maps import stretch

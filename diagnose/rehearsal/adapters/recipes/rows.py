@@ -7,7 +7,7 @@ import datasets
 
 from diagnose.records.data_sources import DataSource
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import JobCode
 from diagnose.rehearsal.core.stops import quoted
 from diagnose.rehearsal.standins.file_samples import BUILDERS
 

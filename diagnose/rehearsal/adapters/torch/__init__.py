@@ -4,7 +4,7 @@ import torch
 
 from diagnose.rehearsal.adapters.torch import allocator, devices, distributed, loaders, moves, precision, steps, weights
 from diagnose.rehearsal.adapters.torch.functions import Functions
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.events import JobStarts
 from diagnose.rehearsal.extension import Rehearsal
 

@@ -9,8 +9,7 @@ import torch
 
 from diagnose.memory.device.limits import ALLOC_CONF, HIGH, LOW
 from diagnose.memory.device.trace import Setting
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode
 from diagnose.rehearsal.standins.device import autocast, kernels
 from diagnose.rehearsal.standins.device.tracer import Tracer
 

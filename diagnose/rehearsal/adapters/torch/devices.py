@@ -13,10 +13,7 @@ import torch
 from diagnose.memory.device.limits import FRACTION
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Setting
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Lacking
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Lacking
 from diagnose.rehearsal.events import OnTarget
 from diagnose.rehearsal.standins.device.tracer import Tracer
 

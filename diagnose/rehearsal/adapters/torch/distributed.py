@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from diagnose.memory.device.trace import Category
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 # The module, the class if any, and the functions whose allocations hold each thing.

@@ -11,9 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from diagnose.records.evidence import IGNORE_INDEX, Evidence, LossKind
 from diagnose.rehearsal.adapters.torch.moves import Places, on_cpu
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import phase
+from diagnose.rehearsal.core import Events, JobCode, phase
 from diagnose.rehearsal.core.tensors import HALF, producer_of
 from diagnose.rehearsal.events import Creation, Detach, LossComputed
 from diagnose.rehearsal.standins import lean_loss

@@ -14,12 +14,7 @@ from torch.utils.data.dataloader import (
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal import events as on
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import phase
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.loops import length_of
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, length_of, phase
 from diagnose.rehearsal.standins.batches.worst import WorstBatches
 from diagnose.rehearsal.standins.stretching import ROWS_READ, is_stretched, note_cut
 

@@ -4,10 +4,7 @@ from typing import Any
 
 import torch
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge
 from diagnose.rehearsal.core.tensors import names_accelerator
 from diagnose.rehearsal.events import ModuleMove, Place, TensorMove
 from diagnose.rehearsal.standins.device.tracer import Tracer

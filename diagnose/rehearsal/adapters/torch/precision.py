@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Hooks, JobCode, Judge
 from diagnose.rehearsal.standins import compiling
 from diagnose.rehearsal.standins.device.tracer import Tracer
 

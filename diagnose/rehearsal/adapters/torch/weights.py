@@ -6,12 +6,8 @@ from typing import Any
 
 import torch
 
-from diagnose.rehearsal.core import origins
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, origins
 from diagnose.rehearsal.events import Restoring, Saving
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.weightless import Weightless
 
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.

@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from diagnose.rehearsal.adapters.transformers import pretrained, tensorflow, tokenizing
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.protocol import REVIVE
 

@@ -11,10 +11,8 @@ from accelerate.state import GradientState
 from transformers import Trainer
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, Mode
 from diagnose.rehearsal.events import TakingBatches
-from diagnose.rehearsal.modes import Mode
 
 
 def install(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> None:

@@ -10,12 +10,8 @@ from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK,
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers import outlined
 from diagnose.rehearsal.adapters.transformers.trial import OPTIMIZERS, Trial
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge, Mode
 from diagnose.rehearsal.events import DeviceChosen
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.device.rank import Rank
 from diagnose.rehearsal.standins.quantization import GPU_OPTIMIZERS
 

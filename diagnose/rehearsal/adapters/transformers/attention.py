@@ -8,9 +8,7 @@ from transformers import PreTrainedModel, modeling_flash_attention_utils
 from diagnose.jobs.libraries import FLASH_PACKAGES
 from diagnose.memory.device.target import Target
 from diagnose.rehearsal.adapters.transformers.comparison import ShapesOnly
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Hooks, Judge
 
 _OLDEST_FOR_FLASH = 8  # The kernel's own check, which transformers leaves to it.
 # These tables came with transformers 5.

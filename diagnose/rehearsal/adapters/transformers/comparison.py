@@ -8,9 +8,7 @@ import transformers
 
 from diagnose.rehearsal.adapters.transformers import twin
 from diagnose.rehearsal.adapters.transformers.checkpoints import Saved
-from diagnose.rehearsal.core import origins
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Judge, origins
 from diagnose.rehearsal.events import Event
 
 Shapes = Mapping[str, tuple[int, ...]]

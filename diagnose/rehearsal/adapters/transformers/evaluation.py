@@ -14,14 +14,10 @@ from diagnose.records.evidence import Evidence
 from diagnose.records.sizes import MIB
 from diagnose.rehearsal.adapters.transformers.metrics import MetricsObserver, repeated_to
 from diagnose.rehearsal.adapters.transformers.trainers import Trainers
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.loops import length_of
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, length_of
 from diagnose.rehearsal.core.models import describe_model
 from diagnose.rehearsal.core.tensors import tensors_in
 from diagnose.rehearsal.events import BatchTrimmed, Evaluating, EvaluationLoop, Gathering
-from diagnose.rehearsal.modes import Mode
 
 _MAX_LOGITS = 40_000_000  # Two batches are always run, whatever their size.
 _MAX_PREDICTIONS = 256 * MIB

@@ -6,11 +6,8 @@ import torch
 from transformers import GenerationMixin, StoppingCriteriaList
 
 from diagnose.records.evidence import Evidence, Generation
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode
 from diagnose.rehearsal.events import Evaluating, Generating, TokenMade, WouldCall
-from diagnose.rehearsal.modes import Mode
 
 
 def _end_after_few_steps(hooks: Hooks, mode: Mode, events: Events) -> None:

@@ -13,9 +13,7 @@ from transformers import Trainer
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers.models import MAX_RANDOM_PARAMETERS
-from diagnose.rehearsal.core import origins
-from diagnose.rehearsal.core.errors import Unavailable
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Mode, Unavailable, origins
 from diagnose.rehearsal.protocol import REVIVE, SNAPSHOT_FILE, saved_tensor
 from diagnose.rehearsal.standins.weightless import Weightless
 

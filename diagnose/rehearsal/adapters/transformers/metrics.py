@@ -9,8 +9,7 @@ import numpy as np
 
 from diagnose.records.evidence import IGNORE_INDEX, Evaluation, MetricsCall, Repair
 from diagnose.rehearsal.adapters.transformers.predictions import from_labels, garbled
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import phase
+from diagnose.rehearsal.core import JobCode, phase
 
 _MAX_REPEATED_BYTES = 2**28
 

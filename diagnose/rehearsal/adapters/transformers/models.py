@@ -15,14 +15,9 @@ from diagnose.rehearsal.adapters.transformers import checkpoints, twin
 from diagnose.rehearsal.adapters.transformers.checkpoints import IS_VERSION_5
 from diagnose.rehearsal.adapters.transformers.comparison import Comparison, ShapesOnly
 from diagnose.rehearsal.adapters.transformers.pretrained import load_by_name
-from diagnose.rehearsal.core import origins
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge, Mode, origins
 from diagnose.rehearsal.core.models import SPREADING_MAPS
 from diagnose.rehearsal.events import ModelLoaded, ModelLoading
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.weightless import Weightless
 
 MAX_RANDOM_PARAMETERS = 200_000_000  # Beyond this, a full-shape model is weightless.

@@ -11,9 +11,7 @@ from transformers.cache_utils import Cache
 
 from diagnose.memory.device.trace import LoadedModel
 from diagnose.records.evidence import Built
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode
 from diagnose.rehearsal.core.models import SPREADING_MAPS
 from diagnose.rehearsal.core.tensors import dtype_name
 from diagnose.rehearsal.events import JobEnds, ModelLoaded, Placing

@@ -7,9 +7,7 @@ from typing import Any
 
 import transformers
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode
 from diagnose.rehearsal.core.origins import SAVED_TIE
 from diagnose.rehearsal.events import ModelWanted, Uses, WouldRun
 from diagnose.rehearsal.standins.absent import Absent, Missing, require

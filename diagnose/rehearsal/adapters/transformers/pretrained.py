@@ -8,11 +8,8 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import RATE_LIMITED, needing
-from diagnose.rehearsal.core.files import JobFiles
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode, JobFiles, needing
+from diagnose.rehearsal.core.errors import RATE_LIMITED
 from diagnose.rehearsal.events import TokenizerMade
 
 _LOADERS = {

@@ -11,10 +11,7 @@ from unittest import mock
 import transformers
 from transformers import PreTrainedModel
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge
 from diagnose.rehearsal.events import ModelLoaded
 from diagnose.rehearsal.standins.quantization import quantization_options
 

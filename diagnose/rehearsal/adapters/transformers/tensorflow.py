@@ -7,10 +7,7 @@ from transformers import PretrainedConfig
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers import twin
-from diagnose.rehearsal.core.errors import Unavailable, needing
-from diagnose.rehearsal.core.files import JobFiles
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.modes import Mode
+from diagnose.rehearsal.core import Hooks, JobFiles, Mode, Unavailable, needing
 
 _MAX_PARAMETERS = 400_000_000  # There is no weightless mode to fall back on.
 _LOADING_OPTIONS = ("from_pt", "ignore_mismatched_sizes", "use_safetensors", "trust_remote_code", "_from_auto")

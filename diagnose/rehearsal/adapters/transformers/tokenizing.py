@@ -5,8 +5,7 @@ from typing import Any
 import transformers
 
 from diagnose.memory.device.trace import Tokenizing
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode
 
 _NO_LIMIT = 10**9  # A tokenizer without a `model_max_length` has a huge one.
 

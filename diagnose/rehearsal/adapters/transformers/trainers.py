@@ -14,13 +14,9 @@ from diagnose.rehearsal.adapters.transformers import outlined
 from diagnose.rehearsal.adapters.transformers.arguments import Arguments
 from diagnose.rehearsal.adapters.transformers.columns import describe_columns
 from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import phase
-from diagnose.rehearsal.core.hooks import Hooks
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, phase
 from diagnose.rehearsal.core.models import describe_model
 from diagnose.rehearsal.events import Evaluating, RowsPrepared
-from diagnose.rehearsal.modes import Mode
 
 _RECORDED_ARGUMENTS = (
     *("do_eval", "eval_steps", "gradient_accumulation_steps", "max_length", "packing"),

@@ -12,14 +12,10 @@ from transformers.trainer_pt_utils import LabelSmoother
 from transformers.utils.hub import convert_file_size_to_int
 
 from diagnose.records.evidence import Evidence, Run
+from diagnose.records.schedule import full_schedule
 from diagnose.rehearsal.adapters.transformers.trainers import Trainers, plain
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.hooks import Hooks
-from diagnose.rehearsal.core.loops import is_last_step, length_of
-from diagnose.rehearsal.core.schedule import full_schedule
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, is_last_step, length_of
 from diagnose.rehearsal.events import Feeding, LossComputed, Saving, Scheduled, Training, TrainingStep
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.standins.device.rank import Rank
 
 

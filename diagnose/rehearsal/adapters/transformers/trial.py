@@ -17,9 +17,7 @@ from transformers.integrations import deepspeed
 from transformers.utils import import_utils
 
 from diagnose.memory.device.target import Target
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.files import JobFiles
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import Events, JobFiles, Judge
 from diagnose.rehearsal.events import OnTarget
 from diagnose.rehearsal.standins import compiling
 from diagnose.rehearsal.standins.quantization import check_optimizer

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import EvaluationLoop, Gathering
 from diagnose.rehearsal.recorders.device.sections import Sections
 

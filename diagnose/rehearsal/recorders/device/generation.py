@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from diagnose.records.evidence import Generation
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Generating, TokenMade
 from diagnose.rehearsal.recorders.device.sections import Sections
 

@@ -8,12 +8,10 @@ from typing import Any
 from diagnose.memory.device.trace import Kept
 from diagnose.records.evidence import Evidence, Site
 from diagnose.records.sizes import KIB
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.loops import Loop, Loops, length_of
+from diagnose.rehearsal.core import Events, JobCode, Mode, length_of
+from diagnose.rehearsal.core.loops import Loop, Loops
 from diagnose.rehearsal.core.tensors import cost_of
 from diagnose.rehearsal.events import Backward, Forward
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.recorders.device.sections import Sections
 
 _TURNS = 3  # What two turns leave behind shows at the end of the third.

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import torch
 
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Creation, ModuleMove, Place, TensorMove
 from diagnose.rehearsal.recorders.device.sections import Sections
 

@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 
+from diagnose.memory.device.growth import growth_of
 from diagnose.memory.device.trace import CONSTANT, Batch, Section, SectionKind, Survey
 from diagnose.records.evidence import Built, Site, Stop
 from diagnose.rehearsal import events as on
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.core.models import counts_of
 from diagnose.rehearsal.core.tensors import cost_of, shape_of
-from diagnose.rehearsal.recorders.device.growth import growth_of
 from diagnose.rehearsal.recorders.device.owners import Owners, module_path
 from diagnose.rehearsal.standins.device.tracer import Tracer
 

@@ -9,7 +9,7 @@ from diagnose.memory.host.allocations import anonymous_at_peak, peak_tracker
 from diagnose.memory.host.record import Allocated
 from diagnose.records.evidence import Site
 from diagnose.records.sizes import KIB
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import JobCode
 from diagnose.rehearsal.recorders.host.meter import Meter
 
 _WORTH_LISTING = 16 * KIB

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diagnose.memory.host.record import UNREADABLE, Examples
-from diagnose.rehearsal.core.loops import length_of
+from diagnose.rehearsal.core import length_of
 
 _COMPARED = 256
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from diagnose.memory.host.record import Repetition
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.events import Fetch, Reading, Shuffle, WorkersEnd, WorkersStart
 from diagnose.rehearsal.recorders.host.examples import digest
 from diagnose.rehearsal.recorders.host.holdings import Holdings

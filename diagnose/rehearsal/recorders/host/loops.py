@@ -8,11 +8,9 @@ from typing import Any
 
 from diagnose.memory.host.record import Repetition
 from diagnose.records.evidence import Evidence, Site
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.loops import Loop, Loops, length_of
+from diagnose.rehearsal.core import Events, JobCode, Mode, length_of
+from diagnose.rehearsal.core.loops import Loop, Loops
 from diagnose.rehearsal.events import Backward, Fetch, Forward, Reading
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.recorders.host.loaders import Loaders
 from diagnose.rehearsal.recorders.host.tensors import ModelTensors
 from diagnose.rehearsal.recorders.host.turns import TURNS, Turns, read_on

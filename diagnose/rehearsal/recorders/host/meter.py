@@ -12,14 +12,13 @@ from typing import NoReturn
 
 import psutil
 
+from diagnose.memory.host import heap
 from diagnose.memory.host.reading import own_bytes, private_bytes
 from diagnose.memory.host.record import SampledRun, Sampling, Stretch
 from diagnose.records.evidence import Site, Stop
 from diagnose.records.sizes import GIB, KIB, format_size
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.journal import Journal
+from diagnose.rehearsal.core import Events, Journal
 from diagnose.rehearsal.events import Aside, Chunking, JobEnds, JobStarts
-from diagnose.rehearsal.recorders.host import heap
 from diagnose.system import SYSTEM
 
 _POLL_SECONDS = 0.01

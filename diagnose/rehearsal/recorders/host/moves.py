@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Creation, DeviceChosen, ModuleMove, Place, TensorMove
 from diagnose.rehearsal.recorders.host.tensors import ModelTensors
 

@@ -8,8 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from diagnose.memory.host.record import Repetition
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.events import EvaluationLoop, Gathering, TakingBatches, Training, TrainingStep
 from diagnose.rehearsal.recorders.host.tensors import ModelTensors
 from diagnose.rehearsal.recorders.host.turns import Turns, read_on

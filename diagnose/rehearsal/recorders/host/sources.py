@@ -3,8 +3,7 @@
 import pickle
 from contextlib import suppress
 
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.journal import Journal
+from diagnose.rehearsal.core import Events, Journal
 from diagnose.rehearsal.events import SourceRead, SourceUncut
 from diagnose.rehearsal.recorders.host.meter import Meter
 

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from diagnose.memory.device.target import Target
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Backward, Forward, Layer, ParameterMade, Saving
 from diagnose.rehearsal.recorders.host.holdings import Holding, Holdings
 from diagnose.rehearsal.recorders.host.meter import Meter

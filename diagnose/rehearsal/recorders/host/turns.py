@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from diagnose.memory.host import heap
 from diagnose.memory.host.record import Repetition
 from diagnose.records.sizes import KIB
-from diagnose.rehearsal.recorders.host import heap
 from diagnose.rehearsal.recorders.host.holdings import Holding
 from diagnose.rehearsal.recorders.host.meter import Meter
 from diagnose.rehearsal.recorders.host.tensors import ModelTensors

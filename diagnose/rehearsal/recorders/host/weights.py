@@ -11,8 +11,7 @@ import torch
 from diagnose.memory.host.record import Checkpoint
 from diagnose.records.sharding import Launch
 from diagnose.rehearsal import events as on
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.core.models import SPREADING_MAPS
 from diagnose.rehearsal.core.tensors import dtype_name, names_accelerator
 from diagnose.rehearsal.recorders.host.holdings import Holding, Place

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from diagnose.memory.ipu.records import Anatomy, Stack, Tensors
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import Unavailable
 from diagnose.rehearsal.core.models import block_lists
 from diagnose.rehearsal.core.origins import SAVED_TIE
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from diagnose.memory.device.trace import Shape
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import JobCode
 from diagnose.rehearsal.standins.batches.survey import within_time
 
 _BATCHES, _SECONDS = 200, 1.0

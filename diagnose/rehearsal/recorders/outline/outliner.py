@@ -12,9 +12,7 @@ from diagnose.jobs.overrides import TASKS, task_named
 from diagnose.memory.device.trace import Shape
 from diagnose.memory.ipu.fields import intended_modes
 from diagnose.memory.ipu.records import ConfigUse, Mode, Pipeline, Workload
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import Events, JobCode, Unavailable
 from diagnose.rehearsal.core.models import library_model
 from diagnose.rehearsal.events import ModelWanted, OptimizerMade, Uses, WouldCall, WouldPipe, WouldRun
 from diagnose.rehearsal.protocol import Request

@@ -18,8 +18,7 @@ import transformers
 from diagnose.jobs.program import last_name
 from diagnose.memory.ipu.records import Outline
 from diagnose.records.evidence import Evidence, Stop
-from diagnose.rehearsal.core import stops
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import JobCode, stops
 from diagnose.rehearsal.standins.absent import Absent, Missing
 from diagnose.rehearsal.standins.ipu_config import Config
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from diagnose.records.evidence import Evidence, Inference, Site
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.events import Generating
 from diagnose.rehearsal.recorders.training.passes import Pass
 

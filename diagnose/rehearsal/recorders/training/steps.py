@@ -8,11 +8,9 @@ import torch
 
 from diagnose.records.evidence import IGNORE_INDEX, Evidence, Run, Site
 from diagnose.rehearsal import events as on
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
+from diagnose.rehearsal.core import Events, JobCode, Mode
 from diagnose.rehearsal.core.models import describe_model, library_model
 from diagnose.rehearsal.core.tensors import HALF, tensors_in
-from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.recorders.training.gradients import upstream_parameters
 from diagnose.rehearsal.recorders.training.inferences import Inferences
 from diagnose.rehearsal.recorders.training.losses import LossCall, describe_loss, shifted

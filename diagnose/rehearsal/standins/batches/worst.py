@@ -11,7 +11,7 @@ from torch.utils.data import IterableDataset, SequentialSampler
 
 from diagnose.memory.device.trace import CONSTANT, Batch, Survey
 from diagnose.records.evidence import Built, Evidence
-from diagnose.rehearsal.core.bus import Events
+from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.core.tensors import cost_of, shape_of
 from diagnose.rehearsal.events import EvaluationLoop, Training, WorstBatch
 from diagnose.rehearsal.standins.batches.row_lengths import row_lengths

@@ -10,9 +10,7 @@ import torch
 
 from diagnose.jobs import sharding_files
 from diagnose.records.sharding import Launch, Ranks
-from diagnose.rehearsal.core.bus import Events
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Unavailable
+from diagnose.rehearsal.core import Events, JobCode, Unavailable
 from diagnose.rehearsal.core.models import counts_of
 from diagnose.rehearsal.events import OptimizerStepped, Placing
 from diagnose.rehearsal.standins.device.tracer import Tracer

@@ -11,8 +11,7 @@ from torch.utils._pytree import tree_map_only
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
 from diagnose.records.sizes import KIB, MIB
-from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.judge import Judge
+from diagnose.rehearsal.core import JobCode, Judge
 from diagnose.rehearsal.standins.device.ledger import Ledger
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless

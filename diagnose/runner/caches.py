@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -61,12 +60,3 @@ def _link_or_copy(source: str, destination: str) -> None:
         shutil.copyfile(source, destination)
     else:
         os.symlink(os.path.realpath(source), destination)
-
-
-def use_fresh_data_cache(folder: Path) -> None:
-    """Rows that one rehearsal sampled must not serve the next."""
-    (folder / "tmp").mkdir()
-    tempfile.tempdir = os.environ["TMPDIR"] = str(folder / "tmp")
-    if datasets := sys.modules.get("datasets"):
-        datasets.config.HF_DATASETS_CACHE = folder / "datasets"
-        datasets.disable_caching()
