@@ -1,0 +1,1 @@
+from support.rehearsals import *  # noqa: F403
