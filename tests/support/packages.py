@@ -1,9 +1,8 @@
 """Installs a module with entry points, as a package of someone else's would be."""
 
+import re
 import tomllib
 from pathlib import Path
-
-from markdown_it import MarkdownIt
 
 MANUAL = Path(__file__).parents[2] / "docs/extending.md"
 
@@ -23,7 +22,7 @@ def install(site, module, source, entry_points):
 def install_example(site, heading):
     """The code under one heading of the manual. Gives its module's file."""
     section = MANUAL.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    blocks = {token.info: token.content for token in MarkdownIt().parse(section) if token.type == "fence"}
+    blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", section, re.M | re.S))
     entry_points = tomllib.loads(blocks["toml"])["project"]["entry-points"]
     (module,) = {target.partition(":")[0] for entries in entry_points.values() for target in entries.values()}
     install(site, module, blocks["python"], entry_points)
