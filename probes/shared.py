@@ -25,7 +25,7 @@ def why_unfinished(case: Case, evidence: Evidence | None = None) -> str | None:
         return f"at {where}, the job raised {swallowed.headline}, and caught that at {attempt}"
     if stop is None:
         evaluations = [evaluation for run in evidence.runs for evaluation in run.evaluations]
-        broken = [run.site for run in evidence.training_runs if run.trainer and not run.finished]
+        broken = [run.site for run in evidence.training_runs if (run.trainer or run.lightning) and not run.finished]
         broken += [evaluation.site for evaluation in evaluations if evaluation.keys is None]
         if site := next(filter(None, broken), None):
             return f"at {case.program.job.describe(site)}, the Trainer raised an exception that the job caught"

@@ -257,7 +257,7 @@ class MetricsCall:
 
 @dataclass
 class Evaluation:
-    kind: Literal["scheduled", "evaluate", "predict"]
+    kind: Literal["scheduled", "sanity", "evaluate", "predict"]
     site: Site | None = None
     batch_keys: list[str] = field(default_factory=list)
     keys: list[str] | None = None  # What it reported, or None if it did not finish.
@@ -305,8 +305,30 @@ class Fitting:
 
 
 @dataclass
+class Monitor:
+    """A callback that picks checkpoints, or stops the run, by a logged metric."""
+
+    built: Built
+    key: str
+    mode: str
+
+
+@dataclass
+class LightningFit:
+    built: Built  # Its Trainer.
+    step_site: Site | None  # The module's `training_step`.
+    accumulation: int = 1
+    has_validation_data: bool = False
+    has_validation_step: bool = False
+    validation_is_off: bool = False
+    validates_every: int | None = 1  # In epochs.
+    monitors: list[Monitor] = field(default_factory=list)
+    logged: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Run:
-    """One `Trainer.train()` or Keras `fit`, one Trainer that only evaluates, or the job's own training loop."""
+    """One `Trainer.train()`, or `fit` of Lightning or Keras, a trainer that only evaluates, or the job's own loop."""
 
     site: Site | None = None
     trains: bool = True
@@ -314,6 +336,7 @@ class Run:
     model: Model | None = None
     trainer: TrainerSetup | None = None
     fitting: Fitting | None = None
+    lightning: LightningFit | None = None
     schedule: Schedule | None = None
     tokens: Tokens = field(default_factory=Tokens)
     forward_site: Site | None = None

@@ -26,6 +26,7 @@ class Mode:
     # A "sample" keeps the data's true length. A "share" is a smaller data set, which the job reads as it is written to.
     data: Literal["whole", "sample", "share"] = "sample"
     shrinks_models: bool = False
+    most_parameters: int = UNLIMITED  # Of modules that have no twin. Beyond it, all go weightless.
     runs_models: bool = True
     judges_target: bool = False
     imitates_target: bool = False  # Its kernels, its mixed precision and its other ranks.
@@ -55,16 +56,18 @@ class Mode:
 # The limits differ between TWIN and FULL_SHAPE, so a failure that one of them caused does not repeat exactly.
 MODES = {
     ModeName.TWIN: Mode(
-        "training", "random", shrinks_models=True, judges_target=True,
+        "training", "random", shrinks_models=True, most_parameters=40_000_000, judges_target=True,
         training_turns=3, inference_turns=16, loop_seconds=4.0, micro_batches=1, evaluation_batches=6,
         batch_rows=8, batch_tokens=512, sample_rows=2000, sample_bytes=2 * MIB,
     ),
     ModeName.FULL_SHAPE: Mode(
-        "training", "random", judges_target=True,
+        "training", "random", most_parameters=200_000_000, judges_target=True,
         training_turns=2, inference_turns=24, loop_seconds=4.0, micro_batches=1, evaluation_batches=4,
         batch_rows=32, batch_tokens=1024, sample_rows=20000, sample_bytes=8 * MIB,
     ),
-    ModeName.FULL_LENGTH: Mode("training", "random", shrinks_models=True, judges_target=True),
+    ModeName.FULL_LENGTH: Mode(
+        "training", "random", shrinks_models=True, most_parameters=40_000_000, judges_target=True
+    ),
     # Only from the second micro-batch on do gradients lie beside the activations.
     # The tokens are the prompt, a step that still frees the prompt's tensors, and two that are alike.
     ModeName.TRACE: Mode(

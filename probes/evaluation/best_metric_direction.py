@@ -4,7 +4,7 @@ The worst checkpoint is kept as the best.
 ## What is detected
 The job's metrics are computed on right and on wrong predictions, and `greater_is_better` prefers the wrong ones.
 It defaults to True for any name that does not end in "loss". A metric that could not be loaded is judged by its
-name.
+name, and so is one that a Lightning callback monitors.
 
 ## Why it hurts
 The run looks normal. Early stopping ends it while it improves, and the checkpoint with the highest error is loaded.
@@ -28,6 +28,7 @@ from diagnose.records.evidence import Evaluation, TrainerSetup
 from ..shared import subject_of
 from .best_metric_missing import best_metric
 from .calls import evaluations, results
+from .lightning import wrong_directions
 
 _ERROR_NAMES = re.compile(r"(^|_)(loss|wer|cer|ter|r?mse|mae|mape|perplexity|ppl)$", re.I)
 
@@ -56,6 +57,7 @@ def _should_be_greater(setup: TrainerSetup, evaluation: Evaluation) -> bool | No
 
 
 def check(case: Case) -> Iterator[Problem]:
+    yield from wrong_directions(case)
     for run, setup, code, evaluation in evaluations(case):
         greater, name = _should_be_greater(setup, evaluation), best_metric(setup) or ""
         if greater is None or greater == bool(setup.arguments.get("greater_is_better")):

@@ -2,7 +2,8 @@
 `metric_for_best_model` names a metric that evaluation does not report.
 
 ## What is detected
-The name, with `eval_` in front, is not among the results of an evaluation during training.
+The name, with `eval_` in front, is not among the results of an evaluation during training. Under Lightning: a
+`monitor` that the module never logs.
 
 ## Why it hurts
 Trainer raises a KeyError after the first evaluation and before the first checkpoint. Calling `evaluate()` by hand
@@ -26,6 +27,7 @@ from diagnose.records.evidence import TrainerSetup
 
 from ..shared import listed, subject_of
 from .calls import evaluations, results
+from .lightning import missing_monitors
 
 
 def best_metric(setup: TrainerSetup) -> str | None:
@@ -34,6 +36,7 @@ def best_metric(setup: TrainerSetup) -> str | None:
 
 
 def check(case: Case) -> Iterator[Problem]:
+    yield from missing_monitors(case)
     crash = case.evidence.crash
     if crash is None or "metric_for_best_model" not in crash.message:
         return

@@ -4,7 +4,8 @@ Evaluation is asked for and never happens.
 ## What is detected
 A Trainer with `eval_steps`, `do_eval` or an evaluation set whose full run holds no evaluation, because
 `eval_strategy` is not set or `eval_delay` outlasts the run. In the job's own loop: an `if step % n == 0` around
-evaluation, with `n` beyond the last step. An explicit `eval_strategy="no"` is taken as deliberate.
+evaluation, with `n` beyond the last step. An explicit `eval_strategy="no"` is taken as deliberate. Under
+Lightning: validation data without a `validation_step`, a misnamed hook, or `check_val_every_n_epoch` beyond the run.
 
 ## Why it hurts
 Nothing warns. The run ends without one validation figure.
@@ -27,6 +28,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Schedule, Site, TrainerSetup
 
 from ..shared import subject_of, trainer_runs
+from .lightning import skipped_validations
 from .schedule import describe_schedule, describe_schedules
 
 
@@ -83,6 +85,7 @@ def check(case: Case) -> Iterator[Problem]:
             evidence={"schedule": describe_schedule(schedule)},
             candidates=[candidate],
         )
+    yield from skipped_validations(case)
     yield from _in_own_loop(case)
 
 

@@ -19,5 +19,5 @@ def describe_schedule(schedule: Schedule) -> str:
 
 def describe_schedules(runs: Sequence[Run]) -> list[str]:
     described = [describe_schedule(run.schedule) for run in runs if run.schedule]
-    kinds = {evaluation.kind for run in runs for evaluation in run.evaluations} - {"scheduled"}
+    kinds = {evaluation.kind for run in runs for evaluation in run.evaluations} - {"scheduled", "sanity"}
     return [*dict.fromkeys(described), *(f"calls {kind}()" for kind in sorted(kinds))]

@@ -92,6 +92,10 @@ class Hooks:
         self._replaced: dict[int, tuple[Any, Any]] = {}
         self._imports = ImportWatcher()
 
+    @property
+    def owner(self) -> str:
+        return self._scope.owner
+
     def owned_by(self, owner: str, is_guard: bool = False) -> AbstractContextManager[None]:
         return self._within(Scope(owner, is_guard), owner)
 

@@ -29,3 +29,7 @@ def mark_adapter(model: Any, built: Built, is_loaded: bool) -> None:
 def adapter_of(model: Any) -> tuple[Built | None, bool]:
     """Where its PEFT adapter was made, and whether that was loaded from a checkpoint."""
     return next((vars(each)[_ADAPTER] for each in model.modules() if _ADAPTER in vars(each)), (None, False))
+
+
+class NoWeights(dict[str, Any]):
+    """Stands for pretrained weights that were not downloaded. Loading it only marks the model."""

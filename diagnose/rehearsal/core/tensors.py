@@ -35,10 +35,17 @@ def shape_of(batch: Any, rows: int | None = None) -> Shape:
     ]
     main = grids.get("input_ids", max(inputs, key=lambda each: each.shape[1], default=None))
     target = next((grids[name] for name in _TARGETS if name in grids and not grids[name].is_floating_point()), None)
-    # A collator may join all rows into one.
-    length = 0 if main is None else main.shape[1] if len(main) >= rows else -(-main.numel() // rows)
     is_separate = target is not None and (main is None or target.shape != main.shape)
-    return Shape(rows, length, target.shape[1] if target is not None and is_separate else 0)
+    return Shape(rows, _length(main, rows), _length(target, rows) if is_separate else 0)
+
+
+def _length(grid: Any, rows: int) -> int:
+    """A collator may put the sequence first, or join all rows into one."""
+    if grid is None:
+        return 0
+    if len(grid) != rows == grid.shape[1]:
+        return len(grid)
+    return int(grid.shape[1] if len(grid) >= rows else -(-grid.numel() // rows))
 
 
 def cost_of(shape: Shape) -> int:

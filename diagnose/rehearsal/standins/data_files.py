@@ -22,6 +22,8 @@ from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of,
 _NEVER_CUT = 256 * KIB  # Label maps and the like.
 _SHARD_BYTES = 32 * KIB  # Rather than cut shards finer, fewer of them are listed.
 _FEW_FILES = 16
+_MANY_MEDIA, _MEDIA_KEPT = 2048, 256
+_READ_LAZILY = ("datasets", "timm", "torchvision")
 _SAME_LENGTH = 0.15
 WHOLE_SHARE_BYTES = 2 * MIB  # Less is not worth cutting into shares.
 _WHOLE_BYTES = 16 * MIB  # Read eagerly, that may take a gigabyte.
@@ -130,8 +132,7 @@ class DataFiles:
             return self._listed[real]
 
     def _thin(self, folder: str) -> set[str]:
-        media = () if self._policy.leaves_to_datasets else _MEDIA
-        names = [name for name in os.listdir(folder) if format_of(name) or name.lower().endswith(media)]
+        names = [name for name in os.listdir(folder) if format_of(name) or name.lower().endswith(_MEDIA)]
         suffixes = Counter(os.path.splitext(name)[1] for name in names)
         if not names or suffixes.most_common(1)[0][1] <= _FEW_FILES:
             return set()
@@ -139,10 +140,11 @@ class DataFiles:
         stems = sorted({os.path.splitext(name)[0] for name in names})
         weighed = [os.path.join(folder, name) for name in names[:: -(-len(names) // 256)]]
         size = sum(os.path.getsize(path) for path in weighed if os.path.isfile(path)) * len(names) // len(weighed)
-        share = self._policy.share_of(size)
+        share, cuttable = self._policy.share_of(size), all(map(format_of, names))
+        if self._policy.leaves_to_datasets and any(name.lower().endswith(_MEDIA) for name in names):
+            share = _MEDIA_KEPT / len(stems) if len(stems) > _MANY_MEDIA else 1.0  # Decoding takes time by the file.
         if share >= 1:
             return set()
-        cuttable = all(map(format_of, names))
         within = max(share, min(_SHARD_BYTES * len(stems) / size, 1.0)) if cuttable else 1.0
         count = min(max(round(len(stems) * share / within), 2), len(stems))
         kept = {stems[number * len(stems) // count] for number in range(count)}
@@ -163,7 +165,7 @@ class DataFiles:
             if self._code.user_file(frame.f_code.co_filename) or module.startswith("transformers.data."):
                 return True
             library = module.partition(".")[0]
-            is_loading = library == "datasets" or ".adapters.datasets." in module
+            is_loading = library in _READ_LAZILY or ".adapters.datasets." in module
             if library in _READ_MODEL_FILES or (is_loading and self._policy.leaves_to_datasets):
                 return False
             frame = frame.f_back

@@ -61,6 +61,10 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
         storage = tensor.untyped_storage()
         return self._start <= storage.data_ptr() < self._end or storage in self._spoilt
 
+    def forget_values(self, tensor: Any) -> None:
+        """What is computed from this real tensor is skipped too."""
+        self._spoilt.add(tensor.untyped_storage())
+
     def copy_for_disk(self, value: Any) -> Any:
         return copy.deepcopy(value)
 
@@ -113,7 +117,7 @@ class Weightless(TorchDispatchMode):  # type: ignore[misc]
         written = [args[place] if place < len(args) else kwargs.get(name) for place, name in operation.written]
         for tensor in tensors_of(written):
             if not self.holds(tensor):
-                self._spoilt.add(tensor.untyped_storage())
+                self.forget_values(tensor)
         return None if not operation.results else written[0] if operation.results == 1 else tuple(written)
 
     def _guess(self, operation: Operation, args: Any, kwargs: Any) -> Any:

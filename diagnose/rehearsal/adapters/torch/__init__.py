@@ -7,6 +7,7 @@ from diagnose.rehearsal.adapters.torch.functions import Functions
 from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.events import JobStarts
 from diagnose.rehearsal.extension import Rehearsal
+from diagnose.rehearsal.standins.large_modules import LargeModules
 
 
 def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
@@ -14,6 +15,8 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     judge, device = rehearsal.judge, rehearsal.device
     if rehearsal.request.threads:
         torch.set_num_threads(rehearsal.request.threads)
+    if mode.weights == "random":
+        LargeModules(mode.most_parameters, evidence, events)
     places = moves.Places(code, judge)
     functions = Functions(evidence, code, events, places, device)
     events.on(JobStarts, lambda _: functions.__enter__())  # For the rest of the process.

@@ -106,7 +106,7 @@ def install(hooks: Hooks, named: Target | None, code: JobCode, events: Events, d
         wrap(module, "set_per_process_memory_fraction")(partial(_note_fraction, code, of_target))
     for module, kind in ((torch.cuda, "cuda"), (torch.mps, "mps"), (torch.backends.mps, "mps")):
         wrap(module, "is_available", "is_built", optional=True)(lambda _, kind=kind: finds(kind))
-        wrap(module, "device_count", optional=True)(lambda _, kind=kind: int(finds(kind)))
+        wrap(module, "device_count", optional=True)(lambda _, kind=kind: finds(kind) * (target.count or 1))
     wrap(torch.cuda, "is_bf16_supported")(has_bfloat16)
     wrap(torch.cuda, "is_tf32_supported", optional=True)(lambda _: finds("cuda") and target.capability >= (8, 0))
     wrap(torch.backends.mps, "is_macos_or_newer", "is_macos13_or_newer", optional=True)(lambda *_, **__: finds("mps"))
@@ -117,6 +117,11 @@ def install(hooks: Hooks, named: Target | None, code: JobCode, events: Events, d
         sys.modules["torch.version"].__class__ = type("Version", (ModuleType,), {"cuda": version})
     if accelerator := getattr(torch, "accelerator", None):
         wrap(accelerator, "is_available")(lambda _: finds("cuda", "mps"))
+        wrap(accelerator, "device_count")(lambda _: finds("cuda", "mps") * (target.count or 1))
+        wrap(accelerator, "empty_cache", optional=True)(lambda _: device.ledger.empty_cache() if device else None)
+        answers = _answers(target) | {"current_device_index": 0, "set_device_index": None}
+        for name, value in answers.items():
+            hooks.answer(accelerator, name, value, optional=True)
         # Libraries cope with None. Jobs read its `type` without asking.
         wrap(accelerator, "current_accelerator")(
             lambda *_, **__: torch.device(target.kind) if code.called_by_user() else None

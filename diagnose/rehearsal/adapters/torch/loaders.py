@@ -78,8 +78,7 @@ def _give_worst_batches(hooks: Hooks, evidence: Evidence, code: JobCode, events:
     @hooks.wrap(DataLoader, "__init__")
     def remember(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        if code.called_by_user():
-            batches.loaders[id(self._index_sampler)] = code.built(self)
+        batches.loaders.setdefault(id(self._index_sampler), (self._index_sampler, code.built(self)))
 
 
 def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events) -> None:

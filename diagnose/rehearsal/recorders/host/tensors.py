@@ -104,7 +104,7 @@ class ModelTensors(Weightless):
     def _claim(self, parameter: Any) -> None:
         """Small weights are real, and would make a model's arithmetic real too. Their bytes are measured."""
         if parameter is not None and not torch.nn.parameter.is_lazy(parameter) and not parameter.is_meta:
-            self._spoilt.add(parameter.untyped_storage())
+            self.forget_values(parameter)
             holding = self.holdings.of(parameter) or self.holdings.add(parameter, 0, "ram")
             self.holdings.change([holding], is_weight=True)
 

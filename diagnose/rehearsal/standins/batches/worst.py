@@ -23,7 +23,7 @@ _STREAM_BATCHES, _STREAM_SECONDS = 500, 2.0
 
 class WorstBatches:
     def __init__(self, evidence: Evidence, events: Events) -> None:
-        self.loaders: dict[int, Built] = {}  # By the id of their sampler, which accelerate passes on to its own.
+        self.loaders: dict[int, tuple[Any, Built]] = {}  # By their sampler, which accelerate passes on to its own.
         self._evidence, self._events = evidence, events
         self._feeds: weakref.WeakKeyDictionary[Any, tuple[Survey, Iterator[Any]]] = weakref.WeakKeyDictionary()
 
@@ -35,7 +35,7 @@ class WorstBatches:
 
     def next_batch(self, original: Any, iterator: Any) -> Any:
         if iterator not in self._feeds:
-            built = self.loaders.get(id(iterator._index_sampler), Built("DataLoader"))
+            _, built = self.loaders.get(id(iterator._index_sampler), (None, Built("DataLoader")))
             survey = Survey(built, Batch(None, CONSTANT))
             by_rows = iterator._auto_collation and not isinstance(iterator._dataset, IterableDataset)
             feed = self._from_rows(iterator, survey) if by_rows else self._from_stream(original, iterator, survey)
