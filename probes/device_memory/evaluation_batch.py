@@ -3,7 +3,8 @@ A batch of evaluation or generation does not fit on the device.
 
 ## What is detected
 A trace of the worst evaluation batch goes beyond the device's memory. Generation is taken to its length limit, with
-its cache and all of its beams. Since a real model may stop earlier, that is a warning.
+its cache and all of its beams. Since a real model may stop earlier, that is a warning. The completions that GRPO and
+RLOO generate to learn from count too.
 
 ## Why it hurts
 The job trains, and fails at its first evaluation.
@@ -19,6 +20,7 @@ from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
+from . import completions
 from .job_code import JobCode
 from .loads import Load, everything_fits, overloaded
 from .savings import by_category
@@ -44,11 +46,15 @@ def check(case: Case) -> Iterator[Problem]:
         search, doing = Search(load, code), f"Evaluating {load.shape}"
         if generation:
             doing = f"Generating up to {generation.limit:,} tokens in {generation.rows} sequences at once"
-        found = search.candidates()
+        if load.section.feeds_training:
+            advice, found = completions.ADVICE, list(completions.fewer_at_once(load, code))
+        else:
+            advice = search.advice("Fewer beams and a lower length limit also save memory." if generation else "")
+            found = search.candidates()
         yield Problem(
             f"{doing} needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
             code.batch_site(),
-            advice=search.advice("Fewer beams and a lower length limit also save memory." if generation else ""),
+            advice=advice,
             severity="warning" if generation else load.severity,
             subject=load.subject,
             evidence=load.figures(),

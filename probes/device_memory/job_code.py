@@ -23,10 +23,20 @@ class JobCode:
         self.trainer = TrainerCode(program, section.trainer) if section.trainer else None
         self.settings = section.trainer.arguments if section.trainer else {}
         self.loader = program.construction(section.data.loader) if section.data else None
+        if self.trainer and self.trainer.call is None and (loader := self._loader_given_to_fit()):
+            self.trainer, self.loader = None, loader  # The library made that trainer, out of the job's reach.
         models = [self.trace.models[number] for number in section.models] or self.trace.models
         self.model: LoadedModel | None = max(models, key=lambda each: each.parameters, default=None)
         calls = program.calls_at(self.model.built.site) if self.model else []
         self.loading = next((call for call in calls if last_name(call) == "from_pretrained"), None)
+
+    def _loader_given_to_fit(self) -> ast.Call | None:
+        program = self.program
+        fit = next((call for call in program.calls_at(self.section.site) if last_name(call) == "fit"), None)
+        given = program.argument(fit, "train_objectives", 0) or program.argument(fit, "train_dataloader")
+        parts = ast.walk(program.resolve(given)) if given else ()
+        made = (program.resolve(each) for each in parts if isinstance(each, ast.Name | ast.Call))
+        return next((each for each in made if isinstance(each, ast.Call) and "Loader" in program.callee(each)), None)
 
     @property
     def uses_trl(self) -> bool:
@@ -35,7 +45,8 @@ class JobCode:
 
     @property
     def _batch_setting(self) -> str:
-        return f"per_device_{'train' if self.section.kind == 'training' else 'eval'}_batch_size"
+        trains = self.section.kind == "training" or self.section.feeds_training
+        return f"per_device_{'train' if trains else 'eval'}_batch_size"
 
     def batch_site(self) -> Site | None:
         if self.trainer:
@@ -52,7 +63,11 @@ class JobCode:
             return self.editor.set_keyword(self.loader, "batch_size", rows) if has_size else []
         if self.section.kind != "training":
             return self.trainer.set(**{self._batch_setting: rows})
-        return self.trainer.set(**{self._batch_setting: rows}, gradient_accumulation_steps=self.accumulation_for(rows))
+        values = {self._batch_setting: rows, "gradient_accumulation_steps": self.accumulation_for(rows)}
+        if self.trainer.is_given("steps_per_generation"):  # As many completions as before keep their groups whole.
+            completions = self.settings[self._batch_setting] * self.settings["steps_per_generation"]
+            values["steps_per_generation"] = completions // rows
+        return self.trainer.set(**values)
 
     def accumulation_for(self, rows: int) -> int:
         return int(self.settings[self._batch_setting] * self.settings["gradient_accumulation_steps"] // rows)

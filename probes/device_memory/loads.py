@@ -39,7 +39,8 @@ class Load:
 
     @property
     def shape(self) -> Shape:
-        return self.section.shape or Shape(1)
+        shape = self.section.shape
+        return shape if shape and shape.rows else Shape(1)
 
     @property
     def room(self) -> float:
@@ -158,8 +159,8 @@ class Load:
 
 
 def largest_passing(passes: Callable[[int], bool], most: int, guess: int = 1) -> int:
-    """The largest number up to `most` that passes, to within 2%, or 0."""
-    low, high = 0, guess
+    """The largest number up to `most` that passes, to within 2%, or 0. It takes under 40 tries."""
+    low, high = 0, min(max(guess, 1), most)
     while passes(high):
         if high >= most:
             return most
@@ -175,7 +176,8 @@ def _loads(forecast: Forecast) -> list[Load]:
     sites: dict[str, list[object]] = {}
     found = []
     for peak in forecast.peaks:
-        kind = "evaluation" if peak.section.kind == "generation" else peak.section.kind
+        kind: str = "evaluation" if peak.section.kind == "generation" else peak.section.kind
+        kind = "completions" if peak.section.feeds_training else kind
         site = peak.section.trainer.built.site if peak.section.trainer else peak.section.site
         if site not in sites.setdefault(kind, []):
             sites[kind].append(site)

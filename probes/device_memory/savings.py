@@ -24,6 +24,7 @@ class Saving:
     summary: str
     edits: list[Edit]
     factor: Factor
+    safe: bool = False  # It leaves what is learnt as it is.
 
 
 def by_category(factors: Mapping[Category, float]) -> Factor:
@@ -37,6 +38,20 @@ def checkpointing(load: Load, code: JobCode) -> Saving:
         return kept if group.in_block and any(group.growth) else 1.0
 
     return Saving("recompute activations in the backward pass", code.checkpointing(), factor)
+
+
+def settings_that_save(load: Load, code: JobCode) -> Iterator[list[Saving]]:
+    """Those of a trainer's that hold a second model for less of the time."""
+    trainer, settings = code.trainer, code.settings
+    if trainer is None:
+        return
+    has_own_reference = len(set(load.section.models)) > 1 and not trainer.program.argument(trainer.call, "ref_model", 1)
+    if settings.get("precompute_ref_log_probs") is False and has_own_reference:
+        summary = "score the data with the reference before training, so that no second model is loaded"
+        yield [Saving(summary, trainer.set(precompute_ref_log_probs=True), by_category({"weights": 0.5}), safe=True)]
+    if load.peak.categories["engine"] and not settings.get("vllm_enable_sleep_mode"):
+        summary = "let vLLM give its memory back while the model trains"
+        yield [Saving(summary, trainer.set(vllm_enable_sleep_mode=True), by_category({"engine": 0}), safe=True)]
 
 
 def _trains_more_than_adapters(code: JobCode) -> bool:

@@ -9,9 +9,10 @@ from diagnose.memory.device.trace import Shape
 from diagnose.probe import Candidate
 from diagnose.records.sizes import format_size
 
+from .cached_loss import cached_losses, cached_name
 from .job_code import JobCode
 from .loads import ROOM_TO_AIM_FOR, TIGHT_SHARE, Load
-from .savings import Saving, changes_to_training, checkpointing
+from .savings import Saving, changes_to_training, checkpointing, settings_that_save
 
 _CAUTIOUS_SHARE = 0.7  # For a second try, in case an estimate was too low.
 _ENOUGH_PLANS = 4
@@ -46,7 +47,7 @@ class Search:
         smaller = [each for each in range(rows - 1, 0, -1) if batch % each == 0 or each & (each - 1) == 0]
         self._same_training = bool(code.trainer) and not load.section.mixes_rows
         if self._trains and code.trainer:
-            smaller = [each for each in smaller if batch % each == 0]
+            smaller = [each for each in smaller if batch % each == 0 and each >= code.trainer.setup.fewest_rows]
         self._rows = [rows, *(smaller if smaller and code.set_rows(smaller[0]) else [])]
 
     def candidates(self) -> list[Candidate]:
@@ -61,7 +62,8 @@ class Search:
                 plans += self._truncations(savings)
             if len(plans) >= _ENOUGH_PLANS:
                 break
-        return [self._candidate(plan) for plan in plans]
+        plans.sort(key=lambda plan: not plan.safe)
+        return [*cached_losses(self._load, self._code), *map(self._candidate, plans)]
 
     def _smaller(self, plan: _Plan) -> _Plan | None:
         fewer = [rows for rows in self._rows if rows < plan.shape.rows < self._load.shape.rows]
@@ -69,7 +71,8 @@ class Search:
 
     def _sets_of_savings(self) -> Iterator[list[Saving]]:
         yield []
-        yield from (each for each in changes_to_training(self._load, self._code) if all(one.edits for one in each))
+        sets = (*settings_that_save(self._load, self._code), *changes_to_training(self._load, self._code))
+        yield from (each for each in sets if all(one.edits for one in each))
 
     def _cheapest(self, savings: list[Saving], share: float) -> _Plan | None:
         load = self._load
@@ -82,7 +85,7 @@ class Search:
             shape, used = load.shape._replace(rows=rows), [*savings, *more]
             if (used or shape != load.shape) and load.fits(shape, *(each.factor for each in used), share=share):
                 keeps_batch = shape == load.shape or self._same_training or not self._trains
-                return _Plan(shape, used, safe=not savings and keeps_batch)
+                return _Plan(shape, used, safe=keeps_batch and all(each.safe for each in savings))
         return None
 
     def _truncations(self, savings: list[Saving]) -> list[_Plan]:
@@ -108,6 +111,8 @@ class Search:
 
     def advice(self, otherwise: str) -> str:
         load = self._load
+        if self._trains and (cached := cached_name(load)):
+            return f"Use `{cached}` with a small `mini_batch_size`, since a smaller batch has fewer negatives."
         if rows := load.most_rows():
             more = ", and raise the gradient accumulation to match" if self._trains else ""
             return f"Use batches of at most {rows} row{'s' * (rows > 1)}{more}. {otherwise}"

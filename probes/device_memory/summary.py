@@ -51,7 +51,7 @@ def _phase(load: Load) -> PhaseMemory:
     section = load.section
     is_extrapolated = section.generation or load.peak.categories["kept"] or load.peak.categories["predictions"]
     by_formula = (ranks := load.forecast.trace.ranks) is not None and not ranks.sharding.is_traced
-    can_vary = section.shape and load.room < math.inf and not load.forecast.trace.unmodelled
+    can_vary = section.shape and section.shape.rows and load.room < math.inf and not load.forecast.trace.unmodelled
     return PhaseMemory(
         section.kind,
         load.peak.allocated,

@@ -110,7 +110,7 @@ def test_each_dialect_is_recognised(name, planted, read):
     recipe = read(planted.text, planted.file).recipe
 
     assert name.removesuffix(" SFT").removesuffix(" DPO") in recipe.dialect.NAME
-    assert (recipe.plan.trainer == "DPOTrainer", recipe.unmodelled) == (name == "TRL DPO", [])
+    assert (recipe.plan.method == "DPO", recipe.unmodelled) == (name == "TRL DPO", [])
 
 
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="needs ../shared")
@@ -160,10 +160,10 @@ def test_a_file_as_people_save_it_gives_the_same_job(saved, read):
         ("model: m\ndata: [a]", "must be a mapping"),
         ("per_device_train_batch_size: 1", "names no model. Give one with --model"),
         ("name: a package", "no config that diagnose knows"),
-        (AXOLOTL + "rl: dpo", "job.yaml:3: `rl: dpo` is not modelled"),
+        (AXOLOTL + "rl: orpo", "job.yaml:3: `rl: orpo` is not modelled"),
         (FACTORY.replace("sft", "ppo"), "job.yaml:2: `stage: ppo` is not modelled"),
         (FACTORY.replace("true", "false"), "does not train"),
-        ("model_name_or_path: m\nnum_generations: 8", "checks SFT and DPO"),
+        ("model_name_or_path: m\ncpo_alpha: 1", "checks SFT, DPO, KTO"),
     ],
 )
 def test_a_bad_config_gets_its_line_and_the_way_out(text, message, read):

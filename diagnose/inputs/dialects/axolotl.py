@@ -1,4 +1,4 @@
-"""Axolotl's configs, for supervised fine-tuning and pretraining."""
+"""Axolotl's configs, for fine-tuning and pretraining, and for the methods that TRL's trainers run."""
 
 import math
 from typing import Any, ClassVar
@@ -10,7 +10,7 @@ from diagnose.inputs.dialects.plan import Plan, eight_bits, four_bits
 from diagnose.jobs import libraries
 from diagnose.jobs.config_file import REMOVED
 from diagnose.memory.host.record import HOST_DATA
-from diagnose.records.data_sources import DataSource, Excess
+from diagnose.records.data_sources import DataSource, Excess, Method
 
 # Axolotl hands these to the Trainer as they are.
 _PASSED_ON = (
@@ -29,7 +29,18 @@ _FIELDS = {
     "input": ("type.field_input",),
     "target": ("type.field_output",),
     "messages": ("field_messages",),
+    **{
+        name: (f"field_{name}", f"type.field_{name}")
+        for name in ("prompt", "chosen", "rejected", "completion", "label")
+    },
 }
+_METHODS: dict[str, Method] = {"dpo": "DPO", "ipo": "DPO", "kto": "KTO", "grpo": "GRPO", "gdpo": "GRPO"}
+# Of the section `trl`, these go to GRPO's trainer as they are.
+_OF_GRPO = (
+    *("beta", "num_generations", "generation_batch_size", "num_iterations", "max_completion_length", "loss_type"),
+    *("use_vllm", "vllm_mode", "vllm_enable_sleep_mode", "mask_truncated_completions", "temperature", "top_p", "top_k"),
+    *("scale_rewards", "sync_ref_model", "epsilon", "epsilon_high", "importance_sampling_level"),
+)
 # In the order in which Axolotl lets them win.
 _ATTENTION_FLAGS = {
     "xformers_attention": "xformers",
@@ -48,6 +59,7 @@ class Axolotl(Dialect):
     NAME = "an Axolotl config"
     KEYS: ClassVar = {
         **_RENAMED,
+        **{name: (f"trl.{name}",) for name in _OF_GRPO},
         "model": ("base_model",),
         "dtype": ("bf16", "fp16"),
         "attention": ("attn_implementation", *_ATTENTION_FLAGS),
@@ -62,22 +74,43 @@ class Axolotl(Dialect):
     HARMLESS = frozenset(
         {"model_type", "tokenizer_type", "special_tokens", "tokens", "pretrain_multipack_attn", "streaming", "type"}
         | {"gradient_checkpointing_kwargs", "peft_use_rslora", "lora_fan_in_fan_out", "ds_type"}
+        | {"rl_beta", "kto_desirable_weight", "kto_undesirable_weight", "dpo_label_smoothing", "remove_unused_columns"}
     )
     LEFT_OUT: ClassVar = {HOST_DATA: "Axolotl's own data pipeline is not run"}
     LOADS_ONTO_GPU = True
 
     def plan(self) -> Plan:
         keys = self.keys
-        for key in ("rl", "reward_model", "process_reward_model"):
-            if keys.peek(key):
-                raise self.refuse(key, "supervised fine-tuning and pretraining")
+        if keys.peek("process_reward_model") or (keys.peek("rl") and keys.text("rl") not in _METHODS):
+            key = "process_reward_model" if keys.peek("process_reward_model") else "rl"
+            raise self.refuse(key, f"fine-tuning, pretraining, `reward_model` and `rl` with {', '.join(_METHODS)}")
         plan = Plan(self.model(), read_arguments(keys, only=_PASSED_ON), "causal-lm")
         plan.revision, plan.tokenizer = keys.text("revision_of_model"), keys.text("tokenizer_config")
         self._read_data(plan)
         self._read_training(plan)
         self._read_schedule(plan)
         self._read_model(plan)
+        self._read_method(plan)
         return plan
+
+    def _read_method(self, plan: Plan) -> None:
+        keys = self.keys
+        method = "Reward" if keys.flag("reward_model") else _METHODS.get(keys.text("rl") or "")
+        if method is None:
+            return
+        plan.train_with(method)
+        if method == "Reward":
+            keys.get("num_labels")
+        elif method == "DPO" and keys.flag("precompute_ref_log_probs"):
+            plan.arguments["precompute_ref_log_probs"] = True
+        elif method == "GRPO":
+            plan.arguments |= read_arguments(keys, "trl.", "trl.GRPOConfig", only=_OF_GRPO)
+            if share := keys.number("vllm.gpu_memory_utilization"):
+                plan.arguments["vllm_gpu_memory_utilization"] = share
+            completion = plan.arguments.get("max_completion_length", 0)
+            plan.max_length = max((plan.max_length or 0) - completion, 1)  # Of the prompts that may be made up.
+        if method in ("DPO", "KTO") and keys.flag("rl_adapter_ref_model"):
+            plan.reference = plan.model
 
     def _read_training(self, plan: Plan) -> None:
         keys, arguments = self.keys, plan.arguments
@@ -222,5 +255,16 @@ class Axolotl(Dialect):
         if setting == "attention":
             flag = next(name for name, kernel in _ATTENTION_FLAGS.items() if kernel == value)
             return {key: REMOVED, flag: True} if (key := self.key(setting)) in _ATTENTION_FLAGS else {key: value}
-        is_known = setting in (*_PASSED_ON, *_RENAMED, "max_length", "gradient_checkpointing", "bf16", "fp16", "tf32")
+        if setting == "steps_per_generation":  # Axolotl takes only the product, which a fix of the batch may change.
+            return None
+        is_known = setting in (
+            *_PASSED_ON,
+            *_RENAMED,
+            *_OF_GRPO,
+            "max_length",
+            "gradient_checkpointing",
+            "bf16",
+            "fp16",
+            "tf32",
+        )
         return {self.key(setting): value} if is_known else None

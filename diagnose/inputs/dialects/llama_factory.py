@@ -1,4 +1,4 @@
-"""LLaMA-Factory's configs, for supervised fine-tuning and pretraining, and those of its `v1` trainer."""
+"""LLaMA-Factory's configs, for fine-tuning, pretraining and preferences, and those of its `v1` trainer."""
 
 import importlib.util
 import os
@@ -12,11 +12,13 @@ from diagnose.inputs.dialects.plan import Plan, eight_bits, four_bits
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.libraries import FLASH_PACKAGES
 from diagnose.memory.host.record import HOST_DATA
-from diagnose.records.data_sources import DataSource
+from diagnose.records.data_sources import DataSource, Method
 from diagnose.records.errors import UsageError
 
 _ATTENTION = {"auto": None, "disabled": "eager", "sdpa": "sdpa", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 _COLUMNS = {"prompt": "text", "query": "input", "response": "target", "messages": "messages"}
+_COLUMNS |= {"chosen": "chosen", "rejected": "rejected", "kto_tag": "label"}
+_METHODS: dict[str, Method] = {"dpo": "DPO", "kto": "KTO", "rm": "Reward"}
 _CHECKPOINTING = ("gradient_checkpointing", "activation_checkpointing")
 _NOT_RUN = {HOST_DATA: "LLaMA-Factory's own data pipeline is not run"}
 _PLAIN_PROMPTS = "prompts are as long in LLaMA-Factory's template as in a plain one"
@@ -46,12 +48,15 @@ class LlamaFactory(_Factory):
         "held_out": ("val_size", "eval_dataset"),
         "max_length": ("cutoff_len",),
     }
-    HARMLESS = frozenset({"template", "use_reentrant_gc", "use_rslora", "use_fast_tokenizer", "streaming"})
+    HARMLESS = frozenset(
+        {"template", "use_reentrant_gc", "use_rslora", "use_fast_tokenizer", "streaming", "pref_beta", "pref_ftx"}
+        | {"dpo_label_smoothing", "kto_chosen_weight", "kto_rejected_weight", "simpo_gamma"}
+    )
 
     def plan(self) -> Plan:
         keys = self.keys
-        if (stage := keys.text("stage") or "sft") not in ("sft", "pt"):
-            raise self.refuse("stage", "the stages sft and pt")
+        if (stage := keys.text("stage") or "sft") not in ("sft", "pt", *_METHODS):
+            raise self.refuse("stage", "the stages sft, pt, dpo, kto and rm")
         self.require_training(default=False)
         arguments = read_arguments(keys, with_former=False)
         plan = Plan(self.model(), arguments, "causal-lm", revision=keys.text("model_revision"))
@@ -67,8 +72,23 @@ class LlamaFactory(_Factory):
         plan.packs = plan.packs_held_out = keys.flag("packing", stage == "pt") | keys.flag("neat_packing")
         plan.excess, plan.pad_multiple = "keep answers", 8
         plan.learns_prompts = keys.flag("train_on_prompt") or stage == "pt"
-        plan.assumptions += [_PLAIN_PROMPTS] * (stage == "sft")
+        plan.assumptions += [_PLAIN_PROMPTS] * (stage != "pt")
+        if stage in _METHODS:
+            self._read_method(plan, _METHODS[stage])
         return plan
+
+    def _read_method(self, plan: Plan, method: Method) -> None:
+        keys = self.keys
+        plan.train_with(method, pad_to_multiple_of=plan.pad_multiple)
+        plan.trains_in_float32 = False  # peft makes the adapters so.
+        plan.has_whole_logits = True
+        if method == "Reward":
+            return
+        plan.reference, plan.reference_dtype = keys.text("ref_model") or plan.reference, "auto"
+        if method == "DPO" and keys.text("pref_loss") in ("orpo", "simpo"):  # These have no reference in their steps.
+            plan.reference, plan.arguments["precompute_ref_log_probs"] = None, True
+        if method == "KTO" and plan.arguments.get("per_device_train_batch_size") == 1:  # TRL's usual loss needs two.
+            plan.arguments["loss_type"] = "apo_zero_unpaired"
 
     def _read_model(self, plan: Plan) -> None:
         keys, kind = self.keys, self.keys.text("finetuning_type") or "lora"

@@ -4,14 +4,14 @@ import ast
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
 from diagnose.inputs.dialects.plan import Plan
 from diagnose.jobs.config_file import REMOVED
 from diagnose.jobs.program import last_name
-from diagnose.records.data_sources import KIT, DataSource
+from diagnose.records.data_sources import KIT, DataSource, Method
 
-_ARGUMENTS = {"Trainer": "TrainingArguments", "SFTTrainer": "SFTConfig", "DPOTrainer": "DPOConfig"}
+_ARGUMENTS = {None: "TrainingArguments"} | {method: f"{method}Config" for method in get_args(Method)}
 _SETTINGS = {
     ("from_pretrained", "attn_implementation"): "attention",
     ("from_pretrained", "dtype"): "dtype",
@@ -42,7 +42,7 @@ def _call(name: str, keywords: Mapping[str, Any]) -> Code:
 
 class Script:
     def __init__(self, plan: Plan, notes: Mapping[str, Sequence[str]], model_stands_in: bool) -> None:
-        self._plan = plan
+        self._plan, self._trainer = plan, f"{plan.method or ''}Trainer"
         self._lines: list[str] = []
         self.settings: list[Sequence[str]] = []  # For each line, those that it stands for, the likeliest first.
         self._write_arguments()
@@ -68,11 +68,11 @@ class Script:
         self._add(")", *settings)
 
     def _write_arguments(self) -> None:
-        plan, arguments = self._plan, _ARGUMENTS[self._plan.trainer]
+        plan, arguments = self._plan, _ARGUMENTS[self._plan.method]
         self._add("import datasets, torch", "model")  # So that a missing one is named.
         self._add("from transformers import BitsAndBytesConfig", "model")
-        library = "transformers" if plan.trainer == "Trainer" else "trl"
-        self._add(f"from {library} import {plan.trainer}, {arguments}", "model")
+        library = "trl" if plan.method else "transformers"
+        self._add(f"from {library} import {self._trainer}, {arguments}", "model")
         if plan.lora:
             self._add("from peft import LoraConfig, get_peft_model", "lora")
         if plan.old_model_arguments:
@@ -88,8 +88,9 @@ class Script:
 
         data = {"held_out": sources(plan.held_out), "held_out_size": plan.held_out_size}
         self._add_call("kit.load", [sources(plan.train)], data, "data")
-        if plan.trainer != "Trainer":
-            self._add(f"train, held_out = kit.for_trl(args, paired={plan.trainer == 'DPOTrainer'})", "data")
+        if plan.method:
+            given = f"args, {plan.method!r}, converts={plan.converts_rows}, prompt_length={plan.max_length}"
+            self._add(f"train, held_out = kit.for_trl({given})", "data")
             return
         names = ("max_length", "max_target_length", "excess", "packs", "packs_held_out", "learns_prompts")
         options = {"truncation": True} | {name: getattr(plan, name) for name in names}
@@ -100,13 +101,14 @@ class Script:
         options = {"dtype": plan.dtype, "attn_implementation": plan.attention, "revision": plan.revision}
         options["quantization_config"] = _call("BitsAndBytesConfig", plan.quantization) if plan.quantization else None
         given = {name: value for name, value in options.items() if value}
-        has_reference = plan.trainer == "DPOTrainer" and not plan.lora  # Adapters are switched off for that instead.
-        for name in ["model", "reference"][: 1 + has_reference]:
-            values = [plan.model, Code("**kit.model_options")]
-            self._add_call(f"{name} = kit.model_class.from_pretrained", values, given, "model")
+        shared = Code("**kit.model_options")
+        self._add_call("model = kit.model_class.from_pretrained", [plan.model, shared], given, "model")
+        if plan.reference:
+            given |= {"dtype": plan.reference_dtype} if plan.reference_dtype else {}
+            self._add_call("reference = kit.model_class.from_pretrained", [plan.reference, shared], given, "model")
         if plan.keeps_float32_ends:
             self._add("kit.raise_ends_to_float32(model)", "model")
-        if plan.lora and plan.trainer == "Trainer":
+        if plan.lora and not plan.method:
             if plan.arguments.get("gradient_checkpointing"):
                 self._add("model.enable_input_require_grads()", "lora")
             self._add(f"model = get_peft_model(model, {self._lora()})", "lora")
@@ -120,14 +122,18 @@ class Script:
         plan = self._plan
         parts = {"model": "model", "args": "args", "train_dataset": "train", "eval_dataset": "held_out"}
         parts["processing_class"] = "kit.tokenizer"
-        if plan.trainer == "Trainer":
+        if not plan.method:
             parts["data_collator"] = f"kit.collator({plan.pad_multiple})"
         elif plan.lora:
             parts["peft_config"] = self._lora()
-        elif plan.trainer == "DPOTrainer":
+        if plan.reference:
             parts["ref_model"] = "reference"
+        if plan.method in ("GRPO", "RLOO"):
+            parts["reward_funcs"] = f"kit.rewards(args, {_literal(plan.reward_model)})"
         code = {name: Code(text) for name, text in parts.items()}
-        self._add_call(f"trainer = {plan.trainer}", [], code, "data")
+        self._add_call(f"trainer = {self._trainer}", [], code, "data")
+        if plan.has_whole_logits:
+            self._add("kit.compute_whole_logits(trainer)", "model")
         self._add("trainer.train()", "data")
         if plan.evaluates_after and (plan.held_out or plan.held_out_size):
             self._add("trainer.evaluate()", "do_eval")

@@ -1,21 +1,23 @@
-"""Recipes for `trl sft`, `trl dpo` and the alignment handbook. The installed TRL runs them, with its own defaults."""
+"""Recipes for TRL's commands and the alignment handbook. The installed TRL runs them, with its own defaults."""
 
 import re
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from diagnose.inputs.dialects.arguments import asks_for_evaluation, read_arguments
 from diagnose.inputs.dialects.dialect import DTYPES, Dialect, lora_options
 from diagnose.inputs.dialects.plan import Plan, eight_bits, four_bits
-from diagnose.records.data_sources import DataSource
+from diagnose.records.data_sources import DataSource, Method
 
-_OF_DPO = {"beta", "max_prompt_length", "precompute_ref_log_probs", "sync_ref_model", "label_smoothing", "rpo_alpha"}
-OF_OTHER_TRAINERS = (
-    *("num_generations", "reward_funcs", "use_vllm", "reward_model_path", "reward_model_name_or_path"),
-    *("desirable_weight", "cpo_alpha", "teacher_model_name_or_path", "center_rewards_coefficient"),
-)
-_OTHER_NAMES = re.compile(r"(?<![a-z])(orpo|kto|cpo|grpo|rloo|ppo)(?![a-z])", re.IGNORECASE)
-_DPO_NAME = re.compile(r"(?<![a-z])dpo(?![a-z])", re.IGNORECASE)
+_OF_DPO = ("beta", "max_prompt_length", "precompute_ref_log_probs", "sync_ref_model", "label_smoothing", "rpo_alpha")
+_OWN_KEYS: dict[Method, tuple[str, ...]] = {
+    "GRPO": ("num_generations", "reward_funcs", "use_vllm", "max_completion_length", "reward_model_name_or_path"),
+    "KTO": ("desirable_weight", "undesirable_weight"),
+    "Reward": ("center_rewards_coefficient",),
+}
+_NOT_MODELLED = ("reward_model_path", "cpo_alpha", "teacher_model_name_or_path")
+OF_OTHER_TRAINERS = (*_NOT_MODELLED, *(key for keys in _OWN_KEYS.values() for key in keys))
+_MODELLED = "SFT, DPO, KTO, reward models, GRPO and RLOO"
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -37,24 +39,32 @@ class Trl(Dialect):
     }
     HARMLESS = frozenset({"lora_task_type", "use_rslora", "ignore_bias_buffers", "dataset_streaming", "streaming"})
 
-    def _is_dpo(self) -> bool:
+    def method(self) -> Method:
+        """The command that runs a recipe says which trainer it is for. The recipe only hints at that."""
         keys = self.keys
-        if other := next(filter(keys.is_written, OF_OTHER_TRAINERS), None):
-            raise self.refuse(other, "SFT and DPO")
-        # The command that runs a recipe says which trainer it is for. The recipe only hints at that.
-        hints = f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}"
-        if keys.is_written("beta") and not _DPO_NAME.search(hints) and (other_name := _OTHER_NAMES.search(hints)):
-            raise keys.error(
-                "beta", f"this looks like a recipe for {other_name[0].upper()}. diagnose checks SFT and DPO."
-            )
-        return any(map(keys.is_written, _OF_DPO)) or bool(_DPO_NAME.search(hints) and "sft" not in hints.lower())
+        if other := next(filter(keys.is_written, _NOT_MODELLED), None):
+            raise self.refuse(other, _MODELLED)
+        hints = set(
+            re.findall("[a-z]+", f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}".lower())
+        )
+        if method := next((name for name, own in _OWN_KEYS.items() if any(map(keys.is_written, own))), None):
+            return "RLOO" if method == "GRPO" and "rloo" in hints else method
+        if keys.is_written("beta") and "dpo" not in hints and (others := sorted(hints & {"orpo", "cpo", "ppo"})):
+            raise keys.error("beta", f"this looks like a recipe for {others[0].upper()}. diagnose checks {_MODELLED}.")
+        is_preference = any(map(keys.is_written, _OF_DPO))
+        named = [each for each in get_args(Method) if each.lower() in hints and (each != "SFT" or not is_preference)]
+        return next(iter(named), "DPO" if is_preference else "SFT")
 
     def plan(self) -> Plan:
-        keys, is_dpo = self.keys, self._is_dpo()
-        arguments = read_arguments(keys, qualified="trl.DPOConfig" if is_dpo else "trl.SFTConfig")
-        if keys.is_written("max_length") and keys.peek("max_length") is None:
+        keys, method = self.keys, self.method()
+        arguments = read_arguments(keys, qualified=f"trl.{method}Config")
+        generates = method in ("GRPO", "RLOO")
+        if not generates and keys.is_written("max_length") and keys.peek("max_length") is None:
             arguments["max_length"] = None  # Unlike no key, this switches truncation off.
-        plan = Plan(self.model(), arguments, "causal-lm", "DPOTrainer" if is_dpo else "SFTTrainer")
+        plan = Plan(self.model(), arguments, "sequence-classification" if method == "Reward" else "causal-lm", method)
+        if generates:
+            plan.reward_model = keys.text("reward_model_name_or_path")
+            plan.max_length = keys.whole("max_length")  # From --seq-len, for prompts that are made up.
         plan.revision, plan.attention = keys.text("model_revision"), keys.text(self.key("attention"))
         plan.dtype = keys.choice(self.key("dtype"), DTYPES) or "float32"
         if keys.peek("torch_dtype"):
@@ -71,6 +81,8 @@ class Trl(Dialect):
         defaults = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05}
         lora = lora_options(keys, keys.names("lora_target_modules"), defaults, **spelt)
         plan.lora = lora if keys.flag("use_peft") else None
+        if method in ("DPO", "KTO") and not (plan.lora or arguments.get("precompute_ref_log_probs")):
+            plan.reference = plan.model
         self._read_data(plan)
         return plan
 

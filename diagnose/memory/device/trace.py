@@ -18,6 +18,7 @@ Category = Literal[
     "predictions",  # What a Trainer gathers for its metrics.
     "kept",  # What a loop holds on to from earlier turns.
     "workspace",
+    "engine",  # What vLLM takes beside the training.
 ]
 SectionKind = Literal["loading", "training", "evaluation", "generation"]
 
@@ -101,6 +102,7 @@ class Section:
     blocks: int = 1  # The depth of the model's deepest stack of layers.
     mixes_rows: bool = False  # Its rows affect each other, so accumulation is not the same as a larger batch.
     generation: Generation | None = None
+    feeds_training: bool = False  # It generates what its trainer then learns from.
     kept: Kept | None = None
     complete: bool = True  # The trace did not stop inside it.
     held_rows: int = 0  # Rows whose predictions a Trainer holds on the device at once.

@@ -12,9 +12,9 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from diagnose.jobs.overrides import TASKS
-from diagnose.records.data_sources import DataSource, Excess
+from diagnose.records.data_sources import DataSource, Excess, Method
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.adapters.recipes import rows
+from diagnose.rehearsal.adapters.recipes import preferences, rows, whole_logits
 from diagnose.rehearsal.adapters.recipes.encoding import Encoder, columns_of
 from diagnose.rehearsal.core import JobCode, Unavailable
 from diagnose.rehearsal.protocol import Request
@@ -226,23 +226,42 @@ class Kit:
         self.model_options["num_labels"] = max(len(values) if are_names else max(values, default=0) + 1, 2)
         return {name: number for number, name in enumerate(sorted(values, key=str))} if are_names else None
 
-    def for_trl(self, args: Any, paired: bool) -> tuple[Any, Any]:
+    def for_trl(self, args: Any, method: Method, converts: bool, prompt_length: int | None) -> tuple[Any, Any]:
         """TRL prepares the rows itself."""
         if self._stands_in and getattr(args, "eos_token", None) not in self.tokenizer.get_vocab():
             args.eos_token = None
+        if method == "Reward":
+            self.model_options["num_labels"] = 1
+
+        def in_form(source: DataSource, data: Any) -> Any:
+            if converts:
+                return preferences.converted(data, method, source)
+            return data.select_columns(list(source.columns) or data.column_names)
+
         if not self._lacking:
-            train, held_out = (
-                rows.joined([data.select_columns(list(each.columns) or data.column_names) for each, data in parts])
-                for parts in self._parts
-            )
-            return self._with_held_out(train, held_out)
-        length = self._made_up_length(args.max_length)
+            try:
+                train, held_out = (rows.joined([in_form(*part) for part in parts]) for parts in self._parts)
+                return self._with_held_out(train, held_out)
+            except rows.NoData as error:
+                self._lacking = str(error)
+        length = self._made_up_length(getattr(args, "max_length", prompt_length))
         text = self._text(length)
-        if paired:
-            return self._repeated({"prompt": [_WORDS[0]], "chosen": [f" {text}"], "rejected": [f" a {text}"]}, args)
-        args.assistant_only_loss = args.completion_only_loss = False
         tokens = self.tokenizer(text, truncation=True, max_length=length)["input_ids"]
-        return self._repeated({"input_ids": [tokens]}, args)
+        if method == "SFT":
+            args.assistant_only_loss = args.completion_only_loss = False
+        return self._repeated(preferences.made_up(method, text, tokens), args)
+
+    def rewards(self, args: Any, model: str | None) -> list[Any]:
+        """The functions that a config names are code, and are not run."""
+
+        def not_run(completions: list[Any], **_: Any) -> list[float]:
+            return [0.0] * len(completions)
+
+        named = [model] if model else []
+        return named + [not_run] * (max(len(args.reward_weights or ()), 1) - len(named))
+
+    def compute_whole_logits(self, trainer: Any) -> None:
+        whole_logits.compute_in(trainer)
 
     def collator(self, multiple: int | None) -> Any:
         kinds = {

@@ -3,6 +3,7 @@
 import functools
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import transformers
@@ -16,7 +17,7 @@ from diagnose.rehearsal.adapters.transformers.columns import describe_columns
 from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, phase
 from diagnose.rehearsal.core.models import describe_model
-from diagnose.rehearsal.events import Evaluating, RowsPrepared
+from diagnose.rehearsal.events import Evaluating, Event, RowsPrepared
 
 _RECORDED_ARGUMENTS = (
     *("do_eval", "eval_steps", "gradient_accumulation_steps", "max_length", "packing"),
@@ -24,8 +25,18 @@ _RECORDED_ARGUMENTS = (
     *("predict_with_generate", "generation_max_length", "generation_num_beams"),
     *("per_device_train_batch_size", "per_device_eval_batch_size", "eval_accumulation_steps", "optim", "fp16", "bf16"),
     *("activation_checkpointing", "gradient_checkpointing", "torch_empty_cache_steps", "auto_find_batch_size"),
+    *("num_generations", "steps_per_generation", "max_completion_length", "precompute_ref_log_probs"),
+    *("use_vllm", "vllm_enable_sleep_mode"),
 )
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")
+
+
+@dataclass
+class Describing(Event):
+    """The adapter of a library that has a Trainer of its own may add to the description."""
+
+    trainer: Any
+    setup: TrainerSetup
 
 
 def plain(value: Any) -> Any:
@@ -72,7 +83,7 @@ class Trainers:
         transform = (getattr(trainer.train_dataset, "_format_kwargs", None) or {}).get("transform")
         readers = [collator, transform, trainer.model.forward, *(getattr(trainer, name) for name in _BATCH_METHODS)]
         setup.batch_readers = [site for each in readers if (site := self._code.function_site(each))]
-        return setup
+        return self._events.announce(Describing(trainer, setup)).setup
 
     def _watched(self, trainer: Any, name: str) -> Any:
         """It goes on the instance, so that what a subclass adds to the result is seen too."""

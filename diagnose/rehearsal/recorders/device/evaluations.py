@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from diagnose.rehearsal.core import Events
-from diagnose.rehearsal.events import EvaluationLoop, Gathering
+from diagnose.rehearsal.events import Evaluating, EvaluationLoop, Gathering
 from diagnose.rehearsal.recorders.device.sections import Sections
 
 
@@ -21,6 +21,12 @@ def listen(events: Events, sections: Sections) -> None:
             section.trainer = loop.trainer
             section.held_rows = min(loop.rows or 0, loop.rows_between_transfers or loop.rows or 0)
             yield
+
+    def run_evaluators(event: Evaluating) -> Iterator[None]:
+        """A trainer of embeddings runs them beside its loop, with batches of their own."""
+        if event.run.trainer and event.run.trainer.losses:
+            with sections.lasting("evaluation", event):
+                yield
 
     def gather(gathering: Gathering) -> Iterator[None]:
         """After the first batch, the container holds as much as it would before the last."""
@@ -41,5 +47,6 @@ def listen(events: Events, sections: Sections) -> None:
         with ledger.making("predictions"):
             yield
 
+    events.on(Evaluating, run_evaluators)
     events.on(EvaluationLoop, evaluate)
     events.on(Gathering, gather)

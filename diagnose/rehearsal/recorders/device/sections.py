@@ -19,7 +19,8 @@ from diagnose.rehearsal.core.tensors import cost_of, shape_of
 from diagnose.rehearsal.recorders.device.owners import Owners, module_path
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
-_FOLLOWED = {"torch", "transformers", "accelerate", "peft", "trl"}  # The trace moves what these would.
+# The trace moves what these would.
+_FOLLOWED = {"torch", "transformers", "accelerate", "peft", "trl", "sentence_transformers"}
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")
 
 
@@ -48,6 +49,7 @@ class Sections:
         self._depth = 0
         self._names: dict[int, str] = {}
         self._vocabularies: set[int] = set()
+        self._of_text: set[int] = set()  # Sections whose loader gives text, which is tokenized later.
         self._labelled_at: dict[int, int] = {}
         self.enter(None, "loading", None)
         events.on(on.Forward, self._call)
@@ -136,6 +138,21 @@ class Sections:
                 ledger.batch = shape_of(inputs)
                 self._note_own_batch(section)
         self.batch_is_new = False
+        if section.data and section.data.loader:
+            self._note_late_tokens(section, section.data, inputs)
+
+    def _note_late_tokens(self, section: Section, data: Survey, inputs: Any) -> None:
+        """Where a loader gives text, only the model's input shows the batch. GRPO also divides and lengthens it."""
+        ledger = self._ledger
+        if not any(data.worst.shape[1:]):
+            self._of_text.add(ledger.section)
+        if ledger.section in self._of_text and (shape := shape_of(inputs)).length:
+            ledger.batch = shape
+            if torch.is_grad_enabled() or section.kind != "training":
+                section.shape = data.worst.shape = max(
+                    data.worst.shape, shape, key=lambda each: each.rows * each.length
+                )
+                data.shapes = [section.shape]
 
     def _note_own_batch(self, section: Section) -> None:
         """Without a loader, nothing is known of the batches that the shortened loop leaves out."""
@@ -212,6 +229,7 @@ class Sections:
     def _training(self, training: on.Training) -> Iterator[None]:
         with self.lasting("training", training) as section:
             section.trainer = training.run.trainer
+            section.mixes_rows = bool(section.trainer and section.trainer.mixes_rows)
             yield
 
     def finish(self, stop: Stop | None) -> None:

@@ -1,13 +1,13 @@
 """Gives the job a stand-in for `bitsandbytes`, which needs a GPU. In a trace its optimizers hold the real state."""
 
-import builtins
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock
 
 import torch
 
-from diagnose.rehearsal.core import Hooks, Judge, Lacking
+from diagnose.rehearsal.core import Judge, Lacking
 from diagnose.rehearsal.events import ModelLoaded
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.quantization import (
@@ -88,24 +88,7 @@ def _package(judge: Judge, holds_real_state: bool) -> Any:
     return _Module(__version__=_VERSION, optim=optim, nn=nn)
 
 
-def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
-    if rehearsal.mode.weights == "real":
-        return
+def install(rehearsal: Rehearsal) -> Callable[[], Any]:
+    """Returns what makes the package."""
     rehearsal.events.on(ModelLoaded, _show_as_quantized)
-    package = _package(rehearsal.judge, holds_real_state=rehearsal.mode.imitates_target)
-
-    @hooks.wrap(builtins, "__import__")
-    def import_name(
-        original: Any, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> Any:
-        root, *inner = name.split(".")
-        # Libraries must not see it: they would take it for the real one.
-        if root != "bitsandbytes" or level or not rehearsal.code.called_by_user():
-            return original(name, globals, locals, fromlist, level)
-        rehearsal.judge.needs_package(root, "the job's own import")
-        module = package
-        for part in inner if fromlist else ():
-            module = getattr(module, part, module)
-        for each in fromlist or ():  # Python would turn the error into one that blames the job.
-            getattr(module, each)
-        return module
+    return lambda: _package(rehearsal.judge, holds_real_state=rehearsal.mode.imitates_target)
