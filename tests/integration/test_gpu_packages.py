@@ -5,7 +5,7 @@ import pytest
 from diagnose.engine.selection import Selection
 from diagnose.records.errors import ExitCode
 from diagnose.rehearsal.adapters.gpu_packages.fallbacks import has_fallback
-from support.library_jobs import OWN_KERNELS, UNSLOTH, found, passed
+from support.library_jobs import OWN_KERNELS, UNSLOTH, passed
 
 NO_RAM = Selection(ignore=["host_memory"])
 SETUP = Selection(select=["setup", "crash"])
@@ -26,7 +26,9 @@ def test_a_job_is_checked_to_its_end_without_them(script, device, package, check
 def test_an_answer_mark_that_never_matches_is_found_through_unsloth(check, make_job):
     script = UNSLOTH.replace('response_part="w59 w58"', 'response_part="w58 w58"')
 
-    assert found(check(make_job(script), selection=Selection(select=["labels"]))) == [("labels-all-ignored", None)]
+    (finding,) = check(make_job(script), selection=Selection(select=["labels"])).findings
+
+    assert (finding.code, finding.severity) == ("labels-all-ignored", "error")
 
 
 def test_flash_attention_is_refused_on_a_gpu_that_is_too_old(check, make_job):

@@ -114,7 +114,7 @@ def test_vllm_takes_its_share_unless_it_is_a_server(peaks, make_job):
 def test_a_smaller_batch_keeps_the_groups_whole(check, make_job):
     script = GRPO.replace("length=24", "length=1000").replace("beta=0.04", "steps_per_generation=2")
 
-    (finding,) = check(make_job(script), ("cuda", "1.25GiB"), selection=MEMORY).findings
+    (finding,) = check(make_job(script), ("cuda", "1GiB"), selection=MEMORY).findings
 
     assert (finding.code, finding.fix.status, finding.fix.safe) == ("device-batch-too-large", "verified", True)
     assert "+    steps_per_generation=" in finding.fix.diff

@@ -8,7 +8,7 @@ from .measure import measure
 from .specs import LORA, llama
 from .test_accuracy import errors, forecasts_of
 
-SMALL = llama(256, 4, 4, 2, 768, vocabulary=8000)
+SMALL = llama(256, 4, 4, 2, 768, vocabulary=8000, architectures=["LlamaForCausalLM"])
 ON_A_CPU = {"bf16": False, "use_cpu": True}
 DPO = {"config": SMALL, "trl": "DPO", "batch": 2, "length": 192, "steps": 2, "arguments": ON_A_CPU}
 JOBS = {

@@ -14,4 +14,4 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     with hooks.giving("steps"):
         losses.install(hooks, mode, rehearsal.events)
     with hooks.giving("evaluations"):
-        encoding.install(hooks, mode, rehearsal.evidence)
+        encoding.install(hooks, mode, rehearsal.evidence, rehearsal.events)

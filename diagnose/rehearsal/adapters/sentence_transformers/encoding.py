@@ -5,13 +5,15 @@ from typing import Any
 import torch
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core import Hooks, Mode
+from diagnose.rehearsal.core import Events, Hooks, Mode
+from diagnose.rehearsal.events import Feeding
 
 
-def install(hooks: Hooks, mode: Mode, evidence: Evidence) -> None:
+def install(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> None:
     from sentence_transformers import CrossEncoder, SentenceTransformer
 
     def few(original: Any, self: Any, inputs: Any, **options: Any) -> Any:
+        events.announce(Feeding())
         most = mode.evaluation_batches * min(options["batch_size"], mode.batch_rows)
         if len(inputs) <= most:
             return original(self, inputs, **options)

@@ -20,6 +20,10 @@ def _widened(states: Any, narrow: int, real: int) -> Any:
     return states[..., torch.arange(real) % narrow] if states.shape[-1] == narrow else states
 
 
+def _with_subclasses(kind: type) -> list[type]:
+    return [kind, *(each for child in kind.__subclasses__() for each in _with_subclasses(child))]
+
+
 def _keep_real_width(hooks: Hooks) -> None:
     """Pooling, dense layers, losses and a teacher's labels are all sized for the real model, often by a literal."""
     from sentence_transformers.base.modules import Transformer
@@ -59,7 +63,8 @@ def install(hooks: Hooks, mode: Mode, files: JobFiles, target: Target | None) ->
         return
     # For its card, a model asks the Hub about itself, and encodes some examples each time that it is saved.
     hooks.answer(BaseModelCardData, "set_base_model", False)
-    hooks.answer(BaseModelCardData, "run_usage_snippet")
+    for kind in _with_subclasses(BaseModelCardData):
+        hooks.answer(kind, "run_usage_snippet")
 
     @hooks.wrap(Module, "load_torch_weights")
     def without_weights(original: Any, cls: Any, model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,10 @@
 """The trainers that learn from preferred answers: DPO, KTO and reward models."""
 
+import itertools
 import math
 from typing import Any
+
+from torch.utils.data import DataLoader
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers.trainers import Describing
@@ -33,13 +36,14 @@ def describe_trainers(events: Events) -> None:
 def precompute_few(hooks: Hooks, mode: Mode, evidence: Evidence, kind: type) -> None:
     @hooks.wrap(kind, "_precompute_ref_logps")
     def precompute(original: Any, self: Any, dataset: Any, name: str, batch_size: int) -> Any:
-        """The reference scores a few batches. All rows then get the score that random weights would give them."""
-        few = mode.evaluation_batches * min(batch_size, mode.batch_rows)
-        if (length_of(dataset) or 0) <= few:
+        """The reference scores one batch. All rows then get the score that random weights would give them."""
+        if length_of(dataset) is None:  # TRL refuses a stream.
             return original(self, dataset, name, batch_size)
         evidence.shortened = True
-        scored = original(self, dataset.select(range(few)), name, min(batch_size, mode.batch_rows))
-        columns = {column: tokens for column, tokens in _SCORED.items() if column in scored.column_names}
+        loader = DataLoader(dataset, 1 if mode.trims_batches else batch_size, collate_fn=self.data_collator)
+        for batch in itertools.islice(loader, 1):
+            self.compute_ref_log_probs(self.ref_model or self.model, self._prepare_inputs(batch))
+        columns = {column: tokens for column, tokens in _SCORED.items() if tokens in dataset.column_names}
         per_token = -math.log(self.model.config.get_text_config().vocab_size)
         limit = self.args.max_length or math.inf
 

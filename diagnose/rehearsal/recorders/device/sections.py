@@ -15,7 +15,7 @@ from diagnose.records.evidence import Built, Site, Stop
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.core.models import counts_of
-from diagnose.rehearsal.core.tensors import cost_of, shape_of
+from diagnose.rehearsal.core.tensors import cost_of, shape_of, tensors_in
 from diagnose.rehearsal.recorders.device.owners import Owners, module_path
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -189,7 +189,7 @@ class Sections:
             ledger.module = self._names.get(id(call.module), before)
             yield
         else:
-            with self.running(call.module, call.kwargs or call.args):
+            with self.running(call.module, call.kwargs if any(tensors_in(call.kwargs)) else call.args):
                 yield
         ledger.module = before
 
