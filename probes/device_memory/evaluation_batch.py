@@ -20,7 +20,6 @@ from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from . import completions
 from .job_code import JobCode
 from .loads import Load, everything_fits, overloaded
 from .savings import by_category
@@ -46,15 +45,11 @@ def check(case: Case) -> Iterator[Problem]:
         search, doing = Search(load, code), f"Evaluating {load.shape}"
         if generation:
             doing = f"Generating up to {generation.limit:,} tokens in {generation.rows} sequences at once"
-        if load.section.feeds_training:
-            advice, found = completions.ADVICE, list(completions.fewer_at_once(load, code))
-        else:
-            advice = search.advice("Fewer beams and a lower length limit also save memory." if generation else "")
-            found = search.candidates()
+        found = search.candidates()
         yield Problem(
             f"{doing} needs {format_size(load.peak.allocated)}, {load.against_limit()}.",
             code.batch_site(),
-            advice=advice,
+            advice=search.advice("Fewer beams and a lower length limit also save memory." if generation else ""),
             severity="warning" if generation else load.severity,
             subject=load.subject,
             evidence=load.figures(),

@@ -9,6 +9,7 @@ from diagnose.memory.device.trace import Shape
 from diagnose.probe import Candidate
 from diagnose.records.sizes import format_size
 
+from . import completions
 from .cached_loss import cached_losses, cached_name
 from .job_code import JobCode
 from .loads import ROOM_TO_AIM_FOR, TIGHT_SHARE, Load
@@ -51,6 +52,8 @@ class Search:
         self._rows = [rows, *(smaller if smaller and code.set_rows(smaller[0]) else [])]
 
     def candidates(self) -> list[Candidate]:
+        if self._load.section.feeds_training:
+            return list(completions.fewer_at_once(self._load, self._code))
         plans: list[_Plan] = []
         for savings in self._sets_of_savings():
             first = self._cheapest(savings, ROOM_TO_AIM_FOR) or self._cheapest(savings, TIGHT_SHARE)
@@ -111,6 +114,8 @@ class Search:
 
     def advice(self, otherwise: str) -> str:
         load = self._load
+        if load.section.feeds_training:
+            return completions.ADVICE
         if self._trains and (cached := cached_name(load)):
             return f"Use `{cached}` with a small `mini_batch_size`, since a smaller batch has fewer negatives."
         if rows := load.most_rows():

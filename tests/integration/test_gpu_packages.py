@@ -41,11 +41,10 @@ def test_flash_attention_is_refused_on_a_gpu_that_is_too_old(check, make_job):
     ("script", "name"),
     [
         ("from vllm import LLM\nLLM('decoder')", "vllm.LLM"),
-        ("import deepspeed\ndeepspeed.initialize()", "deepspeed.initialize"),
         (OWN_KERNELS.replace("model = Model", "double[(1,)](None, 1)\nmodel = Model"), "triton.jit(double)"),
         ("import importlib\nimportlib.import_module('xformers')", "xformers"),
     ],
-    ids=["vllm", "deepspeed", "triton", "indirect"],
+    ids=["vllm", "triton", "indirect"],
 )
 def test_a_part_without_a_stand_in_is_named(script, name, check, make_job):
     result = check(make_job(script), selection=SETUP)

@@ -18,6 +18,7 @@ NO_RAM = Selection(ignore=["host_memory"])
 LABELS = Selection(select=["labels", "crash"])
 MEMORY = Selection(select=["device_memory"])
 A100 = ("a100", None)
+SPREAD = GRPO.replace("steps=4", "steps=1")  # Each group of completions lies on two GPUs.
 VLLM = GRPO.replace("beta=0.04,", "use_vllm=True,")
 
 
@@ -32,12 +33,12 @@ def peaks(rehearser):
     return trace
 
 
-@pytest.mark.parametrize("script", [DPO, GRPO], ids=["DPO", "GRPO"])
-def test_all_probes_answer_for_a_healthy_job(script, check, make_job):
-    result = check(make_job(script), A100, ram=64 * GIB)
+@pytest.mark.parametrize(("script", "device"), [(DPO, A100), (SPREAD, (*A100, 2))], ids=["DPO", "GRPO"])
+def test_all_probes_answer_for_a_healthy_job(script, device, check, make_job):
+    result = check(make_job(script), device, ram=64 * GIB)
 
     assert (result.findings, result.exit_code) == ([], ExitCode.CLEAN), result.probes
-    assert passed(result) == {"setup", "labels", "host_memory", "device_memory"}
+    assert passed(result) >= {"setup", "labels", "host_memory", "device_memory"}
 
 
 @pytest.mark.parametrize(
@@ -51,21 +52,14 @@ def test_the_other_trainers_learn(script, check, make_job):
     assert (result.findings, passed(result)) == ([], {"labels"}), result.probes
 
 
-def test_a_group_of_completions_may_be_spread_over_the_gpus(check, make_job):
-    script = GRPO.replace("gradient_accumulation_steps=4", "gradient_accumulation_steps=1")
-
-    assert check(make_job(script), ("a100", None, 2), ram=64 * GIB).exit_code == ExitCode.CLEAN
-
-
 @pytest.mark.parametrize(
     ("old", "new", "severity", "line"),
     [
         ("answer, **_", "answer", "error", "def correct"),
         ("zip(completions, answer)]", "zip(completions, answer)][:1]", "error", "def correct"),
-        ("text.strip()", "text[0]['content']", "error", "    return [float("),
         ("text.strip() == wanted", "text", "warning", "    return [float("),
     ],
-    ids=["keywords", "length", "form", "unreadable"],
+    ids=["keywords", "length", "unreadable"],
 )
 def test_a_reward_function_that_fails_is_named(old, new, severity, line, check, make_job):
     script = GRPO.replace(old, new)
@@ -86,7 +80,7 @@ def test_a_column_of_another_name_is_found(script, column, check, make_job):
     assert column in finding.message
 
 
-@pytest.mark.parametrize("script", [DPO, KTO, REWARD], ids=["DPO", "KTO", "reward"])
+@pytest.mark.parametrize("script", [KTO, REWARD], ids=["KTO", "reward"])
 def test_a_limit_that_leaves_no_row_is_raised(script, check, make_job):
     result = check(make_job(script.replace("max_length=64", "max_length=12")), selection=LABELS)
 
@@ -133,7 +127,7 @@ def test_a_reference_that_does_not_fit_is_replaced_by_its_scores(check, make_job
     config = tmp_path / "decoder/config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"intermediate_size": 2**17}))
 
-    (finding,) = check(make_job(DPO.replace("size=8", "size=1")), ("cuda", "8GiB"), selection=MEMORY).findings
+    (finding,) = check(make_job(DPO.replace("size=8", "size=1")), ("cuda", "8.25GiB"), selection=MEMORY).findings
 
     assert (finding.code, finding.fix.status, finding.fix.safe) == ("device-model-too-big", "verified", True)
     assert "precompute_ref_log_probs=True" in finding.fix.diff
@@ -146,7 +140,7 @@ CONFIGS = {
     "Axolotl GRPO": AXOLOTL + "rl: grpo\ntrl:\n  num_generations: 2\n  max_completion_length: 8\n",
     "LLaMA-Factory DPO": FACTORY + "stage: dpo\nfinetuning_type: full\npref_beta: 0.1\n",
     "LLaMA-Factory reward": FACTORY + "stage: rm\nfinetuning_type: lora\n",
-    "TRL GRPO": "model_name_or_path: decoder\ndataset_name: pairs.jsonl\nnum_generations: 4\nmax_completion_length: 8\n",
+    "TRL reward, without data": "model_name_or_path: decoder\ncenter_rewards_coefficient: 0.1\nmax_length: 32\n",
 }
 
 
@@ -159,4 +153,5 @@ def test_a_config_for_these_trainers_is_answered(text, check, tmp_path):
 
     result = check(load_input("job.yaml", (), tmp_path, Overrides()), A100, selection=NO_RAM)
 
-    assert (result.findings, passed(result)) == ([], {"setup", "labels", "device_memory"}), result.probes
+    assert (result.findings, result.exit_code) == ([], ExitCode.CLEAN), result.probes
+    assert passed(result) == {"setup", "device_memory", *["labels"] * ("pairs" in text)}

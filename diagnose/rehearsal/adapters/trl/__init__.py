@@ -5,9 +5,17 @@ from typing import Any
 
 from diagnose.rehearsal.adapters.trl import preferences
 from diagnose.rehearsal.adapters.trl.rollouts import Rollouts
-from diagnose.rehearsal.core import Hooks, phase
+from diagnose.rehearsal.core import Hooks, Mode, phase
 from diagnose.rehearsal.events import LibraryLoads, RowsPrepared
 from diagnose.rehearsal.extension import Rehearsal
+
+
+def _leave_out_slow_work(hooks: Hooks, mode: Mode, utils: Any) -> None:
+    hooks.answer(utils, "hash_module", "stand-in")  # It reads every weight, to name a cache file.
+    hooks.answer(utils, "print_prompt_completions_sample")  # Laying out long completions takes seconds.
+    if mode.weights == "random":
+        # As on a GPU, only tokens with a label are scored. This is no hook, which would reach the kernels' copy too.
+        utils._use_triton = lambda _: True
 
 
 def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
@@ -31,6 +39,13 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
         with events.during(LibraryLoads()):
             return original(*args, **kwargs)
 
+    def fold(original: Any, tile: Any, stride: int, _: Any, *args: Any, **kwargs: Any) -> None:
+        """On CUDA, Triton folds each tile of logits in place. This fallback makes copies."""
+        target = rehearsal.request.target
+        if not (target and target.kind == "cuda"):
+            # With real targets, it would really compare each with the whole vocabulary.
+            original(tile, stride, tile[:, 0].long(), *args, **kwargs)
+
     with hooks.giving("data"):
         for method in ("SFT", "DPO", "KTO", "Reward"):
             with_class(method, "Trainer", lambda kind: wrap(kind, "_prepare_dataset")(prepare))
@@ -41,15 +56,13 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
             with_class(method, "Config", rollouts.adapt_config)
             with_class(method, "Trainer", rollouts.adapt_trainer)
         if mode.weights != "real":
-            # It reads every weight, to name a cache file.
-            hooks.when_imported("trl.trainer.utils", lambda module: hooks.answer(module, "hash_module", "stand-in"))
+            hooks.when_imported("trl.trainer.utils", partial(_leave_out_slow_work, hooks, mode))
             for method in ("DPO", "KTO"):
                 with_class(method, "Trainer", partial(preferences.precompute_few, hooks, mode, rehearsal.evidence))
     with hooks.giving("devices"):
         hooks.when_imported("trl.trainer.utils", lambda module: wrap(module, "create_model_from_path")(load))
-        if rehearsal.device and rehearsal.device.target.kind == "cuda":
-            # It folds each tile of logits in place with Triton, where its fallback makes copies.
+        if mode.weights == "none":
             hooks.when_imported(
                 "trl.kernels.chunked_logprob",
-                lambda module: wrap(module, "_forward_tile", "_backward_tile", optional=True)(lambda *_, **__: None),
+                lambda module: wrap(module, "_forward_tile", "_backward_tile", optional=True)(fold),
             )

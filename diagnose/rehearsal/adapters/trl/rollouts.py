@@ -41,6 +41,8 @@ class Rollouts:
         wrap(kind, "_prepare_inputs")(self._prepare)
         wrap(kind, "_generate_single_turn")(self._generate)
         wrap(kind, "_calculate_rewards")(self._score)
+        if self._mode.weights == "none":
+            wrap(kind, "_get_per_token_logps_and_entropies")(_on_two_parts)
 
     def _describe(self, event: Describing) -> None:
         trainer = event.trainer
@@ -108,6 +110,15 @@ class Rollouts:
             return rewards
         # Only differences within a group give a gradient.
         return rewards.nan_to_num() + torch.arange(len(rewards), device=rewards.device)[:, None]
+
+
+def _on_two_parts(original: Any, trainer: Any, model: Any, tokens: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
+    """A reference scores all completions, one batch after another. Without values those are all alike."""
+    rows, part = len(tokens), kwargs.get("batch_size") or next(iter(args[1:]), None)
+    if not part or rows <= 2 * part or kwargs.get("pixel_values") is not None:
+        return original(trainer, model, tokens, mask, *args, **kwargs)
+    results = original(trainer, model, tokens[: 2 * part], mask[: 2 * part], *args, **kwargs)
+    return tuple(each[:1].repeat(rows, 1) if torch.is_tensor(each) and each.dim() == 2 else each for each in results)
 
 
 def _made_up(tokenizer: Any, rows: int, length: int) -> list[list[int]]:
