@@ -38,6 +38,8 @@ def check(case: Case) -> Iterator[Problem]:
     search, model, floor = Search(load, code), code.model, load.floor()
     what = "weights, gradients and optimizer state" if load.section.kind == "training" else "weights"
     whose = f"{_in_words(model.parameters)} {model.dtype} parameters" if model else "the model"
+    if engine := load.peak.categories["engine"]:
+        whose += f", with the {format_size(engine)} that vLLM takes,"
     yield Problem(
         f"The {what} of {whose} need {format_size(floor)} at any batch size, {load.against_limit()}.",
         model.built.site if model else load.section.site,

@@ -20,7 +20,7 @@ def _score_from_logits(model: Any) -> None:
         targets, mask = labels[:, 1:].clamp(min=0), labels[:, 1:] != IGNORE_INDEX
         scores = logits[:, :-1].log_softmax(-1).gather(2, targets[..., None]).squeeze(2) * mask
         logged = dict.fromkeys(("entropy", "mean_logits"), scores.detach())
-        output = FusedCausalLMOutput(-scores.mean(), log_probs=scores, is_top1=mask, label_mask=mask, **logged)
+        output: Any = FusedCausalLMOutput(-scores.mean(), log_probs=scores, is_top1=mask, label_mask=mask, **logged)
         vars(output)["held"] = logits  # Until the step's loss is known.
         return output
 

@@ -21,7 +21,8 @@ def _widened(states: Any, narrow: int, real: int) -> Any:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(each for child in kind.__subclasses__() for each in _with_subclasses(child))]
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(each for child in children for each in _with_subclasses(child))]
 
 
 def _keep_real_width(hooks: Hooks) -> None:
