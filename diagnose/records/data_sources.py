@@ -6,6 +6,7 @@ from typing import Any, Literal
 KIT = "__diagnose_kit__"  # A builtin in the rehearsal of a config.
 
 Excess = Literal["truncate", "drop", "keep answers"]  # What becomes of a row that is too long.
+Method = Literal["SFT", "DPO", "KTO", "Reward", "GRPO", "RLOO"]  # As TRL names its trainers.
 
 
 @dataclass(frozen=True)

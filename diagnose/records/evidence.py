@@ -25,7 +25,7 @@ class Built:
     site: Site | None = None
 
 
-Phase = Literal["setup", "data", "forward", "loss", "backward", "evaluation", "metrics"]
+Phase = Literal["setup", "data", "forward", "loss", "reward", "backward", "evaluation", "metrics"]
 StopKind = Literal["exception", "unavailable", "refused", "input", "exit", "timeout", "memory", "signal", "doubtful"]
 
 
@@ -282,6 +282,10 @@ class TrainerSetup:
     spellings: dict[str, str] = field(default_factory=dict)  # Of arguments that its library calls something else.
     rows_given: int | None = None
     rows_kept: int | None = None  # After the trainer's own preparation of the data.
+    losses: list[str] = field(default_factory=list)  # The classes of those that it is given as modules.
+    rewards: list[Built] = field(default_factory=list)  # Its reward functions, and where each is defined.
+    mixes_rows: bool = False  # Its loss compares the rows of a batch, so accumulation is not a larger batch.
+    fewest_rows: int = 1  # It refuses a smaller batch.
 
 
 @dataclass

@@ -22,6 +22,7 @@ _ALWAYS = ("torch", "transformers.trainer", "transformers.trainer_seq2seq", "dat
 # Slow to import, and with no effect on import that a job could want to configure first.
 _IF_USED = {
     "trl": "trl.trainer.sft_trainer",
+    "sentence_transformers": "sentence_transformers",
     "sklearn.metrics": "sklearn.metrics",
     "sklearn.model_selection": "sklearn.model_selection",
     "evaluate": "sklearn.metrics",

@@ -19,6 +19,7 @@ from . import (
     nothing_trains,
     out_of_range,
     padding_supervised,
+    reward_fails,
     shift,
     single_class,
     single_output,
@@ -31,7 +32,7 @@ from .pictures import pictures
 _RULES = (
     *(missing, column_dropped, unusable_values, wrong_type, out_of_range, single_output, single_class, head_size),
     *(loss_on_probabilities, all_ignored, shift, mask_overwritten, padding_supervised, eos_not_learnt),
-    *(nothing_trains, head_frozen, no_gradient, not_optimized, column_absent, steps_skip_data),
+    *(nothing_trains, head_frozen, no_gradient, not_optimized, column_absent, steps_skip_data, reward_fails),
 )
 
 

@@ -12,7 +12,7 @@ from diagnose.records.sharding import Ranks, Sharding
 
 from ..device_memory.loads import ROOM_TO_AIM_FOR, Load, loads
 
-_STATE = ("weights", "weight_copies", "gradients", "optimizer", "workspace")
+_STATE = ("weights", "weight_copies", "gradients", "optimizer", "workspace", "engine")
 _COUNTS = (*range(2, 8), *range(8, 129, 8))  # Beyond one machine, GPUs come in eights.
 _SHARDING_HELPS = ("model", "batch", "long rows")
 

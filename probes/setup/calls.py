@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from diagnose.jobs import libraries
 from diagnose.jobs.history import RENAMED_ARGUMENTS
+from diagnose.jobs.job import imported_modules
 from diagnose.jobs.libraries import Signature
 from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Case, Effect
@@ -38,8 +39,14 @@ def class_signature(program: Program, node: ast.expr, hops: int = 0) -> Signatur
         parameters = frozenset(own[0]) | (base.parameters if own[1] else frozenset())
         return replace(base, name=definition.name, parameters=parameters, lineage=(definition.name, *base.lineage))
     qualified = program.qualified(node) or ""
+    if qualified.startswith("trl.") and _imports_unsloth(program):  # It replaces them with classes that take more.
+        return None
     readable = qualified.endswith(_WORTH_READING) or ".DataCollator" in qualified
     return libraries.signature(qualified) if readable else None
+
+
+def _imports_unsloth(program: Program) -> bool:
+    return any("unsloth" in imported_modules(source) for source in program.job.sources.values())
 
 
 def is_guarded(program: Program, node: ast.AST) -> bool:

@@ -20,6 +20,7 @@ _COLOURS = {
     "temporaries": "orange",
     "stash": "yellow",
     "cache": "yellow",
+    "engine": "yellow",
     "logits": "rose",
     "predictions": "brown",
     "kept": "lime",

@@ -23,7 +23,8 @@ import contextlib, importlib
 for name in (
     "evaluate", "httpx", "huggingface_hub.hub_mixin", "peft.tuners.tuners_utils", "pyarrow.dataset", "requests",
     "safetensors.torch", "sqlite3", "transformers.integrations.sdpa_attention", "transformers.pipelines.base",
-    "trl.trainer.sft_trainer", "lightning", "pytorch_lightning", "diffusers", "timm",
+    "trl.trainer.sft_trainer", "trl.trainer.dpo_trainer", "trl.trainer.grpo_trainer", "sentence_transformers",
+    "lightning", "pytorch_lightning", "diffusers", "timm",
 ):
     with contextlib.suppress(ImportError):
         importlib.import_module(name)

@@ -49,6 +49,7 @@ def test_every_rule_has_a_failing_example(probes):
     # These need a notebook, a config or Keras.
     elsewhere = {"setup-damaged-cell", "setup-not-modelled", "labels-column-absent", "labels-steps-skip-data"}
     elsewhere.add("setup-missing-package")  # And this one a GPU of the machine's own.
+    elsewhere.add("labels-reward-fails")  # In test_trl.py.
     assert {fault.code for fault in FAULTS} == set(all_rules(probes)) - elsewhere
 
 

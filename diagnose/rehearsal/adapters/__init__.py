@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 
+from diagnose.records.gpu_packages import GPU_PACKAGES
 from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Adapter, Rehearsal
 from diagnose.rehearsal.protocol import Request
@@ -17,6 +18,10 @@ def _lazily(folder: str) -> Callable[[Hooks, Rehearsal], None]:
 
 def _uses_torch(request: Request) -> bool:
     return not request.is_for_keras and importlib.util.find_spec("torch") is not None
+
+
+def _uses_gpu_packages(request: Request) -> bool:
+    return _uses_torch(request) and any(name.partition(".")[0] in GPU_PACKAGES for name in request.imports)
 
 
 def _uses_ipus(request: Request) -> bool:
@@ -36,11 +41,12 @@ ADAPTERS = (
     Adapter("diffusers", ("0.44.0", "0.44.0"), _lazily("diffusers"), _uses_torch),
     Adapter("timm", ("1.0.32", "1.0.32"), _lazily("timm"), _uses_torch),
     Adapter("torchvision", ("0.29.1", "0.29.1"), _lazily("torchvision"), _uses_torch),
+    Adapter("sentence_transformers", ("6.3.0", "6.3.0"), _lazily("sentence_transformers"), _uses_torch),
     Adapter("evaluate", ("0.4.6", "0.4.6"), _lazily("evaluate")),
     Adapter("safetensors.torch", (), _lazily("safetensors"), _uses_torch),
     Adapter("tensorflow", ("2.19.1", "2.19.1"), _lazily("keras"), lambda request: request.is_for_keras),
     # These stand in for a library, on top of another.
-    Adapter("torch", (), _lazily("bitsandbytes"), lambda job: _uses_torch(job) and "bitsandbytes" in job.imports),
+    Adapter("torch", (), _lazily("gpu_packages"), _uses_gpu_packages),
     Adapter("transformers", (), _lazily("graphcore"), _uses_ipus),
     Adapter("datasets", (), _lazily("recipes"), lambda request: request.is_recipe and _uses_torch(request)),
 )

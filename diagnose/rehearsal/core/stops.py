@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from diagnose.records.evidence import Evidence, Site, Stop, StopKind
+from diagnose.records.gpu_packages import GPU_PACKAGES, needs_a_gpu
 from diagnose.rehearsal.core.code import JobCode
 from diagnose.rehearsal.core.errors import Lacking, Refused, Unavailable, WaitsForInput, chain_of, summary_of
 from diagnose.rehearsal.core.hooks import Unguarded, gap_in
@@ -84,6 +85,8 @@ def _classify(code: JobCode, evidence: Evidence, error: BaseException, stack: li
         return "unavailable", f"a file is missing ({summary}). Run the check from the folder that the job runs in"
     if re.search(r"Permission denied|os error 13|readonly database|unable to open database", summary):
         return "refused", f"a write by native code was blocked, or a file is not readable ({summary})"
+    if package := _gpu_package_behind(error, summary):
+        return "unavailable", needs_a_gpu(package)
     if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] not in sys.modules:
         return "unavailable", f"the package {error.name or summary} is not installed. Install it beside diagnose"
     if isinstance(error, ImportError | RuntimeError) and _NEEDS_PACKAGE.search(summary):
@@ -105,6 +108,15 @@ def _classify(code: JobCode, evidence: Evidence, error: BaseException, stack: li
     if _NEEDS_HARDWARE.search(summary) or re.search(r"assert .*(cuda|mps)|torch\.(cuda|distributed)\.", line):
         return "unavailable", f"the job insists on hardware that a rehearsal does not use ({summary or line.strip()})"
     return "exception", summary
+
+
+def _gpu_package_behind(error: BaseException, summary: str) -> str | None:
+    """One that a library wanted. Installing it here would not help."""
+    is_about_package = isinstance(error, ImportError) or (
+        isinstance(error, RuntimeError) and _NEEDS_PACKAGE.search(summary)
+    )
+    words = re.findall(r"\w+", summary.lower().replace("-", "_")) if is_about_package else ()
+    return next((word for word in words if word in GPU_PACKAGES and word not in sys.modules), None)
 
 
 def _tripped_over(error: BaseException) -> str | None:

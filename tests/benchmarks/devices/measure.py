@@ -86,8 +86,9 @@ def profile(path):
     def load_and_start(*args, **kwargs):
         model = load(*args, **kwargs)
         copy_weights(model)  # Off the checkpoint's mapping, whose release would count as a free.
-        profiler.start()
-        copy_weights(model)  # The profiler sees only what is allocated while it runs.
+        if profiler.profiler is None:  # Starting again for a reference model would lose the first one's weights.
+            profiler.start()
+            copy_weights(model)  # The profiler sees only what is allocated while it runs.
         return model
 
     transformers.PreTrainedModel.from_pretrained = classmethod(load_and_start)

@@ -72,6 +72,8 @@ def survey_rows(survey: Survey, order: list[list[int]], lengths: RowLengths, col
     batches += [measured(number, rows) for number, rows in candidates.items() if not number or number > len(batches)]
     survey.records = records_of(sorted(batches, key=lambda batch: batch.number or math.inf))
     survey.worst = max(survey.records, key=lambda batch: cost_of(batch.shape))
+    if raw is not None and not any(survey.worst.shape[1:]):  # Text that is tokenized only after the loader.
+        survey.worst = max(batches, key=lambda batch: (batch.shape.rows, raw[batch.row].sum()))
     survey.distinct_shapes, survey.batches_seen = len({batch.shape[1:] for batch in batches}), len(survey.shapes)
     if raw is not None and lengths.are_tokens:
         _count_all_shapes(survey, dict(zip(varying, longest.T, strict=True)), batches)
