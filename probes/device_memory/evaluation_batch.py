@@ -3,7 +3,8 @@ A batch of evaluation or generation does not fit on the device.
 
 ## What is detected
 A trace of the worst evaluation batch goes beyond the device's memory. Generation is taken to its length limit, with
-its cache and all of its beams. Since a real model may stop earlier, that is a warning.
+its cache and all of its beams. Since a real model may stop earlier, that is a warning. The completions that GRPO and
+RLOO generate to learn from count too.
 
 ## Why it hurts
 The job trains, and fails at its first evaluation.
