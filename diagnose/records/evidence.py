@@ -320,8 +320,8 @@ class Monitor:
 @dataclass
 class LightningFit:
     built: Built  # Its Trainer.
-    step_site: Site | None  # The module's `training_step`.
     accumulation: int = 1
+    optimizes_itself: bool = True  # Rather than leave the steps to the module.
     has_validation_data: bool = False
     has_validation_step: bool = False
     validation_is_off: bool = False

@@ -37,7 +37,7 @@ def _covers_all_model_work(case: Case, trace: Trace) -> bool:
     if stop is None or stop.kind in ("timeout", "memory", "signal") or not twin.finished:
         return False
     traced = {section.site for section in trace.sections if section.complete and section.batch_starts}
-    work = [run.site if run.trainer else run.forward_site for run in twin.training_runs]
+    work = [run.site if run.trainer or run.lightning else run.forward_site for run in twin.training_runs]
     work += [evaluation.site for run in twin.runs for evaluation in run.evaluations]
     work += [inference.stack[-1] for inference in twin.inferences if inference.stack]
     return bool(traced) and traced >= set(work) and all(section.complete for section in trace.sections)

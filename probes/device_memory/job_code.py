@@ -6,7 +6,7 @@ from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
-from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
+from diagnose.memory.device.trace import CONSTANT, LoadedModel, Section, Tokenizing
 from diagnose.probe import Case
 from diagnose.records.evidence import Site
 
@@ -25,6 +25,12 @@ class JobCode:
         self.loader = program.construction(section.data.loader) if section.data else None
         if self.trainer and self.trainer.call is None and (loader := self._loader_given_to_fit()):
             self.trainer, self.loader = None, loader  # The library made that trainer, out of the job's reach.
+        runs = case.trace.evidence.runs if section.kind == "training" else ()
+        self._lightning = next((run.lightning for run in runs if run.site == section.site), None)
+        can_accumulate = self._lightning and self._lightning.optimizes_itself
+        self._lightning_call = (
+            program.construction(self._lightning.built) if self._lightning and can_accumulate else None
+        )
         models = [self.trace.models[number] for number in section.models] or self.trace.models
         self.model: LoadedModel | None = max(models, key=lambda each: each.parameters, default=None)
         calls = program.calls_at(self.model.built.site) if self.model else []
@@ -54,13 +60,29 @@ class JobCode:
         size = self.program.argument(self.loader, "batch_size", 1) or self.loader
         return self.program.site(size) if size else self.section.site
 
+    @property
+    def accumulates(self) -> bool:
+        return self.trainer is not None or self._lightning_call is not None
+
+    @property
+    def training_rows(self) -> int:
+        return int(self.settings.get("per_device_train_batch_size", (self.section.shape or CONSTANT).rows))
+
+    def _set_loader_rows(self, rows: int) -> list[Edit]:
+        if self.loader and "batch_size" in self.program.keywords(self.loader):
+            return self.editor.set_keyword(self.loader, "batch_size", rows)
+        size = self.program.argument(self.loader, "batch_size", 1)
+        return self.editor.replace(size, str(rows)) if size else []
+
     def set_rows(self, rows: int) -> list[Edit]:
-        """A Trainer's accumulation goes up to match."""
+        """A trainer's accumulation goes up to match."""
+        if self.trainer is None and self._lightning_call:
+            accumulation = self.editor.set_keyword(
+                self._lightning_call, "accumulate_grad_batches", self.accumulation_for(rows)
+            )
+            return together(self._set_loader_rows(rows), accumulation)
         if self.trainer is None:
-            has_size = self.loader is not None and "batch_size" in self.program.keywords(self.loader)
-            if self.loader and not has_size and (size := self.program.argument(self.loader, "batch_size", 1)):
-                return self.editor.replace(size, str(rows))
-            return self.editor.set_keyword(self.loader, "batch_size", rows) if has_size else []
+            return self._set_loader_rows(rows)
         if self.section.kind != "training":
             return self.trainer.set(**{self._batch_setting: rows})
         values = {self._batch_setting: rows, "gradient_accumulation_steps": self.accumulation_for(rows)}
@@ -70,6 +92,8 @@ class JobCode:
         return self.trainer.set(**values)
 
     def accumulation_for(self, rows: int) -> int:
+        if self._lightning:
+            return self.training_rows * self._lightning.accumulation // rows
         return int(self.settings[self._batch_setting] * self.settings["gradient_accumulation_steps"] // rows)
 
     def checkpointing(self) -> list[Edit]:

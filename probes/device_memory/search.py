@@ -44,11 +44,12 @@ class Search:
         recompute = checkpointing(load, code)
         self._recomputing = [[], [recompute]] if self._trains and recompute.edits else [[]]
         rows = load.shape.rows
-        batch = int(code.settings.get("per_device_train_batch_size", rows)) if self._trains else rows
+        batch = code.training_rows if self._trains else rows
         smaller = [each for each in range(rows - 1, 0, -1) if batch % each == 0 or each & (each - 1) == 0]
-        self._same_training = bool(code.trainer) and not load.section.mixes_rows
-        if self._trains and code.trainer:
-            smaller = [each for each in smaller if batch % each == 0 and each >= code.trainer.setup.fewest_rows]
+        self._same_training = code.accumulates and not load.section.mixes_rows
+        if self._trains and code.accumulates:
+            fewest = code.trainer.setup.fewest_rows if code.trainer else 1
+            smaller = [each for each in smaller if batch % each == 0 and each >= fewest]
         self._rows = [rows, *(smaller if smaller and code.set_rows(smaller[0]) else [])]
 
     def candidates(self) -> list[Candidate]:
@@ -130,7 +131,9 @@ class Search:
         if (rows := plan.shape.rows) != load.shape.rows:
             summary = f"use batches of {rows}"
             if self._trains:
-                summary += f", accumulated {code.accumulation_for(rows)} times" if code.trainer else ", for each step"
+                summary += (
+                    f", accumulated {code.accumulation_for(rows)} times" if code.accumulates else ", for each step"
+                )
             steps.append((summary, code.set_rows(rows)))
         if plan.shape[1:] != load.shape[1:]:
             length = max(plan.shape[1:])

@@ -73,7 +73,9 @@ def test_every_hook_resolves_and_has_one_owner(name, hooks_of):
     """A second owner leaves a gap, as a missing target does."""
     hooks = hooks_of(name, IMPORTS)
 
-    owners = {each["scope"]["owner"] for target, each in hooks.items() if target.startswith("Trainer.")}
+    owners = {
+        each["scope"]["owner"] for target, each in hooks.items() if target in ("Trainer.train", "Trainer.push_to_hub")
+    }
     assert owners == {"transformers", guard.NAME}
 
 

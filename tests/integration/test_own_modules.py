@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from diagnose.engine.selection import Selection
+from diagnose.memory.device.choice import choose_target
 from diagnose.records.errors import ExitCode
 from diagnose.records.sizes import GIB
+from diagnose.rehearsal.modes import ModeName
 
 DECODER = """\
 import numpy as np
@@ -89,3 +91,28 @@ def test_a_folder_of_many_sounds_is_sampled_with_its_transcripts(rehearser, make
     evidence = rehearser.rehearse(make_job(script))
 
     assert (evidence.output.split()[-2:], evidence.lengths_unknown) == (["256", "256"], True)
+
+
+@pytest.mark.parametrize(
+    "batches", ["rows.T.split(8, dim=1)", "DataLoader(rows, 8, collate_fn=lambda b: torch.stack(b).T)"]
+)
+def test_a_batch_with_the_sequence_first_has_its_rows_and_tokens_told_apart(batches, rehearser, make_job):
+    script = f"""\
+import torch
+from torch.utils.data import DataLoader
+
+class Reader(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.memory = torch.nn.Embedding(99, 16), torch.nn.GRU(16, 16)
+
+    def forward(self, tokens):
+        return self.memory(self.table(tokens))[0]
+
+model, rows = Reader().cuda(), torch.randint(99, (64, 35))
+for tokens in {batches}:
+    model(tokens.cuda()).sum().backward()
+"""
+    (reply,) = rehearser.rehearse_together(make_job(script), [ModeName.TRACE], target=choose_target("t4", None, None))
+
+    assert [each.shape[:2] for each in reply.trace.sections if each.kind == "training"] == [(8, 35)]

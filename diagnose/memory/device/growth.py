@@ -20,6 +20,8 @@ def growth_of(operation: str, shape: tuple[int, ...], batch: Shape, weight_shape
     if not shape or not batch.rows:
         return CONSTANT
     rows, lengths = batch.rows, (batch.length, batch.target)
+    if len(shape) > 1 and shape[:2] == (batch.length, rows) and shape not in weight_shapes:  # The sequence is first.
+        shape = (rows, batch.length, *shape[2:])
     first, powers = shape[0], [0, 0]
     token_axes = [axis for axis in (0, 1) if first % rows == 0 and _is_near(first // rows, lengths[axis])]
     if shape in weight_shapes and (not token_axes or operation in _MADE_FROM_WEIGHTS):

@@ -15,6 +15,13 @@ from diagnose.rehearsal.standins.weightless import Weightless
 _MOST_PRODUCTS = 3 * 10**10  # Tokens times weights. A step with more takes seconds, and its logits gigabytes.
 
 
+def _tokens_in(tensor: Any) -> int:
+    """Ids, or a sequence of vectors."""
+    if tensor.dim() == 3 and tensor.is_floating_point():
+        return int(tensor.shape[0] * tensor.shape[1])
+    return int(tensor.numel()) if tensor.dim() == 2 and tensor.dtype == torch.long else 0
+
+
 class LargeModules:
     def __init__(self, most_parameters: int, evidence: Evidence, events: Events) -> None:
         self._most, self._evidence, self._events = most_parameters, evidence, events
@@ -43,11 +50,11 @@ class LargeModules:
             self._evidence.model_shape = "weightless"  # A twin may have been made since.
         elif library_model(call.module) is None:
             inputs = (each for _, each in tensors_in((call.args, call.kwargs)))
-            tokens = max((each.numel() for each in inputs if each.dtype == torch.long), default=0)
+            tokens = max(map(_tokens_in, inputs), default=0)
             tables = {id(each.weight) for each in call.module.modules() if isinstance(each, torch.nn.Embedding)}
             heads = {id(each.weight) for each in call.module.modules() if isinstance(each, torch.nn.Linear)}
             weights = sum(each.numel() for each in call.module.parameters() if id(each) not in tables - heads)
-            if tables and tokens * weights > _MOST_PRODUCTS:
+            if tokens * weights > _MOST_PRODUCTS:
                 self._go_weightless()
 
     def _go_weightless(self) -> None:

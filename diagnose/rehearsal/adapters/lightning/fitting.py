@@ -35,7 +35,7 @@ class _Fit:
         code, fit = self._rehearsal.code, self._run.lightning
         assert fit
         with self._hooks.observing("a Lightning Trainer's setup"):
-            fit.step_site = code.function_site(module.training_step)
+            fit.optimizes_itself = module.automatic_optimization
             fit.has_validation_data = trainer.fit_loop.epoch_loop.val_loop._data_source.is_defined()
             fit.has_validation_step = not module.validation_step.__qualname__.startswith("LightningModule.")
             fit.validation_is_off, fit.validates_every = not trainer.limit_val_batches, trainer.check_val_every_n_epoch
@@ -117,7 +117,7 @@ class Fits:
 
     def _fit(self, original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         code, accumulation = self._rehearsal.code, trainer.accumulate_grad_batches
-        fit = LightningFit(code.recall(trainer), None, accumulation)
+        fit = LightningFit(code.recall(trainer), accumulation)
         run = self._latest = Run(site=code.site(), lightning=fit)
         training = on.Training(run, most_batches=trainer.max_steps * accumulation if trainer.max_steps > 0 else None)
         trainer.callbacks.append(callback := self._callback(self._hooks, self._rehearsal, run))

@@ -47,6 +47,7 @@ class Sections:
         self._numbers: dict[Hashable, int] = {}
         self._lasting = 0  # Open sections that last for a call, such as `Trainer.train`.
         self._depth = 0
+        self._sequence_first: set[int] = set()  # Of sections.
         self._names: dict[int, str] = {}
         self._vocabularies: set[int] = set()
         self._of_text: set[int] = set()  # Sections whose loader gives text, which is tokenized later.
@@ -135,7 +136,9 @@ class Sections:
             if section.data and section.data.loader:
                 ledger.batch = section.shape = section.data.worst.shape
             else:
-                ledger.batch = shape_of(inputs)
+                shape = shape_of(inputs)
+                is_swapped = id(section) in self._sequence_first
+                ledger.batch = shape._replace(rows=shape.length, length=shape.rows) if is_swapped else shape
                 self._note_own_batch(section)
         self.batch_is_new = False
         if section.data and section.data.loader:
@@ -187,11 +190,24 @@ class Sections:
         ledger, before = self._ledger, self._ledger.module
         if self._depth:
             ledger.module = self._names.get(id(call.module), before)
+            self._learn_order(call)
             yield
         else:
             with self.running(call.module, call.kwargs if any(tensors_in(call.kwargs)) else call.args):
                 yield
         ledger.module = before
+
+    def _learn_order(self, call: on.Call) -> None:
+        """Without a loader, only a layer that takes the sequence first tells that the batch has it first too."""
+        section, given, batch = self.current, next(iter(call.args), None), self._ledger.batch
+        if vars(call.module).get("batch_first") is False and section.data and not section.data.loader:
+            is_swapped = batch.rows != batch.length and getattr(given, "shape", ())[:2] == (batch.rows, batch.length)
+            if is_swapped and id(section) not in self._sequence_first:
+                self._sequence_first.add(id(section))
+                section.data, self._ledger.batch = None, batch._replace(rows=batch.length, length=batch.rows)
+                origins, ledger = self._ledger.origins, self._ledger
+                origins[:] = [(*each[:2], ledger.batch) if each[2] is batch else each for each in origins]
+                self._note_own_batch(section)
 
     def _backward(self, _: on.Backward) -> Iterator[None]:
         tracer, ledger = self.tracer, self._ledger
