@@ -27,6 +27,7 @@ class CheckOptions(TypedDict, total=False):
     memory: str
     devices: int
     launcher: str | os.PathLike[str]
+    python: str | os.PathLike[str]
     ram: str
     torch_version: str
     static: bool
@@ -101,10 +102,18 @@ class Diagnose:
         plan = Plan(Choices(**values), Path.cwd())
         if isinstance(job, str | os.PathLike):
             result = self._current().check(plan, os.fspath(job), list(map(str, arguments)))
+        elif isinstance(job, list | tuple):
+            command = list(map(str, [*job, *arguments]))
+            remember_arguments(command)
+            result = self._current().check(plan, None, command)
         elif is_trainer(job):
+            if plan.choices.python:
+                raise UsageError("A live Trainer is checked in the interpreter that made it. Leave out `python`.")
             result = check_trainer(self._current(), plan, job, arguments)
         else:
-            raise TypeError(f"check() takes a path or a transformers Trainer, and got {type(job).__name__}.")
+            raise TypeError(
+                f"check() takes a path or a transformers Trainer, or a command as a list, and got {type(job).__name__}."
+            )
         if result.error:
             raise UsageError(result.error)
         for listener in listeners:
@@ -132,8 +141,9 @@ class Diagnose:
 def check(job: object, arguments: Sequence[str] = (), **options: Unpack[CheckOptions]) -> Report:
     """Rehearse a job in another process, and change nothing.
 
-    `job` is the path of a script, notebook or config, or a live `transformers.Trainer`. `arguments` are the script's
-    own, and the options are those of `diagnose check`. Raises `UsageError` for bad options or unreadable input.
+    `job` is the path of a script, notebook, config or shell script, a command as a list of words, or a live
+    `transformers.Trainer`. `arguments` are the script's own, and the options are those of `diagnose check`.
+    Raises `UsageError` for bad options or unreadable input.
     """
     __tracebackhide__ = True
     with Diagnose() as diagnose:

@@ -10,7 +10,7 @@ from diagnose.cli import job_options, report_options
 def check(
     context: typer.Context,
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="INPUT...", help="Scripts, notebooks or configs.")
+        list[str] | None, typer.Argument(metavar="INPUT...", help="Scripts, notebooks, configs or shell scripts.")
     ] = None,
     device: Annotated[
         str | None,
@@ -19,6 +19,7 @@ def check(
     memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Of each device, or the Mac's RAM.")] = None,
     devices: job_options.Devices = None,
     launcher: job_options.Launcher = None,
+    python: job_options.Python = None,
     ram: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The RAM where it will train.  [default: this machine's]")
     ] = None,
@@ -55,7 +56,10 @@ def check(
     trust_remote_code: job_options.TrustRemoteCode = False,
     allow_unguarded: job_options.AllowUnguarded = False,
 ) -> None:
-    """Rehearse a job and report what will go wrong. The script's own arguments go after `--`."""
+    """Rehearse a job and report what will go wrong.
+
+    After `--` go the script's own arguments. Or, with no INPUT, the whole command, such as `torchrun train.py`.
+    """
     from diagnose.cli.checking import Checking, Output
     from diagnose.engine.session import Choices
     from diagnose.privacy import Disclosure

@@ -14,6 +14,7 @@ from diagnose.engine.registry import load_reporter
 from diagnose.engine.session import Choices, Plan, Session
 from diagnose.engine.settings import settings_file
 from diagnose.engine.watch import Watched, wait_for_saves
+from diagnose.inputs.launches import is_command
 from diagnose.inputs.preparation import split_inputs
 from diagnose.jobs.job import Job
 from diagnose.privacy import Disclosure
@@ -33,9 +34,13 @@ class Output:
 class Checking:
     def __init__(self, choices: Choices, inputs: Sequence[str], arguments: Sequence[str], output: Output) -> None:
         self._plan = Plan(choices, Path.cwd())
-        if not inputs and not choices.model:
-            raise UsageError("Give the script, notebook or config to check, or a --model: diagnose check INPUT")
-        self._names, self._overlays = split_inputs(inputs, Path.cwd(), has_model=bool(choices.model), fixes=choices.fix)
+        if not (inputs or choices.model or arguments):
+            raise UsageError(
+                "Give the script, notebook or config to check, or a --model: diagnose check INPUT. "
+                "Or give its command: diagnose check -- python train.py"
+            )
+        has_command = not inputs or is_command(arguments, Path.cwd())
+        self._names, self._overlays = split_inputs(inputs, Path.cwd(), bool(choices.model), choices.fix, has_command)
         if output.disclosure.private and choices.diff:
             raise UsageError("--diff prints source, which --private leaves out. Give only one of them.")
         if output.html:

@@ -12,6 +12,9 @@ Devices = Annotated[
 Launcher = Annotated[
     str | None, typer.Option(metavar="FILE", help="The accelerate or DeepSpeed config that it is launched with.")
 ]
+Python = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The job's interpreter, or its environment.  [default: diagnose's]")
+]
 Model = Annotated[str | None, typer.Option("--model", metavar="NAME", help="A Hub name or a folder.")]
 Task = Annotated[str | None, typer.Option("--task", metavar="TASK", help="Such as causal-lm.")]
 BatchSize = Annotated[int | None, typer.Option(metavar="N", min=1, help="The rows of a batch on each device.")]

@@ -1,14 +1,18 @@
 """From what a user asks for to Results, for the command, the Python API and the pytest plugin alike."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 from diagnose.engine.check import Checker, Options
+from diagnose.engine.launch_notes import launch_notes
 from diagnose.engine.registry import load_probes
 from diagnose.engine.selection import Selection
 from diagnose.engine.settings import load_settings
+from diagnose.inputs.launches import typed_python
 from diagnose.inputs.preparation import Overlays, Preparation
 from diagnose.jobs.job import Job
 from diagnose.jobs.overrides import Overrides, read_mode, read_task
@@ -16,6 +20,8 @@ from diagnose.memory.device.hardware import Hardware
 from diagnose.records.errors import UsageError
 from diagnose.records.result import Finding, ProbeResult, Result
 from diagnose.runner.client import Rehearser
+from diagnose.secrets import redact
+from diagnose.system.interpreter import OURS, Interpreter, NoInterpreter, find_interpreter, using
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Choices:
     mode: str | None = None
     trust_remote_code: bool = False
     allow_unguarded: bool = False  # No setting gives it, since a pyproject.toml comes with the code that it would free.
+    python: str | None = None  # No setting gives it either: it names a program that runs outside the guard.
 
     @classmethod
     def among(cls, parameters: Mapping[str, Any]) -> Self:
@@ -63,6 +70,7 @@ class Plan:
         self.settings = settings = load_settings(cwd)
         if choices.static and (choices.fix or choices.diff):
             raise UsageError("Fixes are verified by a rehearsal, so --fix and --diff do not go with --static.")
+        self._python = _interpreter(choices.python, cwd, "--python") if choices.python else None
         self.probes = load_probes()
         selection = Selection(_codes(choices.select) or settings.select, [*_codes(choices.ignore), *settings.ignore])
         selection.validate(self.probes)
@@ -79,6 +87,17 @@ class Plan:
             choices.trust_remote_code,
             choices.static,
         )
+
+    def interpreter_for(self, name: str | None, arguments: Sequence[str]) -> Interpreter:
+        """The one that was named, or else that of a typed command if it cannot be ours."""
+        if self._python or self.choices.static or not self._preparation.reads_command(name, arguments):
+            return self._python or OURS
+        if typed := typed_python(arguments, self.cwd):
+            return _interpreter(typed, self.cwd, "The command's interpreter")
+        with suppress(NoInterpreter):
+            usual = OURS if OURS.file_of("torch") else find_interpreter(shutil.which("python") or "python3", self.cwd)
+            return usual if usual.file_of("torch") and usual.file_of("numpy") else OURS
+        return OURS
 
     def prepare(
         self, name: str | None, arguments: Sequence[str], overlays: Overlays | None = None
@@ -104,17 +123,21 @@ class Session:
         on_read: Callable[[Job], None] = lambda _: None,
     ) -> Result:
         """An input that cannot be read gives a Result too."""
-        try:
-            job, options = plan.prepare(name, arguments, overlays)
-        except UsageError as error:
-            unchecked = [ProbeResult(probe.name, "inconclusive", "the input cannot be read") for probe in plan.probes]
-            return Result(name or "", unchecked, error=str(error))
-        on_read(job)
-        return self.check_job(plan, job, options)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(using(plan.interpreter_for(name, arguments)))
+                job, options = plan.prepare(name, arguments, overlays)
+            except UsageError as error:
+                unchecked = [ProbeResult(each.name, "inconclusive", "the input cannot be read") for each in plan.probes]
+                return Result(name or "the command", unchecked, error=redact(str(error)))
+            on_read(job)
+            result = self.check_job(plan, job, options)
+        result.rehearsal += launch_notes(job, options.target) if result.rehearsal else []
+        return result
 
     def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
         if not plan.choices.static:
-            self.rehearser = self.rehearser or Rehearser()
+            self.rehearser = self.rehearser or Rehearser(first=job)
             self.rehearser.allows_unguarded = plan.choices.allow_unguarded
         rehearser = None if plan.choices.static else self.rehearser
         try:
@@ -133,6 +156,16 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _interpreter(name: str, cwd: Path, what: str) -> Interpreter:
+    try:
+        found = find_interpreter(name, cwd)
+    except NoInterpreter as error:
+        raise UsageError(f"{what} {name} {error}. Give --python the path of the one that the job runs in.") from None
+    if found.file_of("numpy") is None:
+        raise UsageError(f"{what} {name} has no NumPy, which a rehearsal needs. Is it the job's? If so, install NumPy.")
+    return found
 
 
 def _codes(values: Sequence[str] | None) -> list[str]:

@@ -4,10 +4,12 @@ import ast
 import re
 from dataclasses import replace
 
+from diagnose.jobs.origins import InCommand, InFile, Origin, Origins
 from diagnose.jobs.program import Argument, Located, Program, last_name
 from diagnose.jobs.source import Edit
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.ListComp, ast.Constant)
+_LEARNING_RATE = re.compile(r"(^|_)(lr|rate)$", re.IGNORECASE)
 _TRAILING_COMMA = re.compile(r"[ \t]*,")
 _REST_OF_LINE = re.compile(r"[ \t]*(#[^\r\n]*)?(?=[\r\n]|$)")
 
@@ -121,21 +123,42 @@ class Editor:
             return self._edit(last, rest.end(), rest.end(), f"\n{indent}{item},")
         return self._edit(last, end, rest.end(), f",{rest.group()}\n{indent}{item}")
 
+    def set_origin(self, origin: Origin, value: object) -> list[Edit]:
+        match origin:
+            case InCommand(command, name, is_switch=True) if isinstance(value, bool):
+                return command.remove(name)  # The value is to change, and only the default is left.
+            case InCommand(command, name):
+                return command.set({name: value})
+            case InFile(config, path):
+                return config.change({path: value})
+        return self.replace(origin, self.literal(value, origin))
+
+    def _means(self, keyword: str, reader: ast.expr) -> bool:
+        """Whether another use of the option behind a keyword may change with it: two batch sizes, and no rate."""
+        program = self.program
+        holders = (
+            each for each in program.ancestors(reader) if isinstance(each, ast.keyword | ast.JoinedStr | ast.stmt)
+        )
+        holder = next(holders)
+        if isinstance(holder, ast.keyword):
+            kind = keyword.rpartition("_")[2]
+            return holder.arg == keyword or (kind != "steps" and (holder.arg or "").rpartition("_")[2] == kind)
+        return not (isinstance(holder, ast.Assign) and _LEARNING_RATE.search(last_name(holder.targets[0])))
+
     def set_keyword(self, call: ast.Call | None, name: str, value: object) -> list[Edit]:
-        """Give a keyword a constant value, at the constant's definition if nothing else uses that."""
+        """Give a keyword a constant value, where that is written if nothing else depends on it."""
         if call is None:
             return []
-        literal = self.literal(value, call)
-        existing = self.program.keywords(call).get(name)
+        literal, origins = self.literal(value, call), Origins(self.program)
+        existing, origin = self.program.keywords(call).get(name), origins.of_keyword(call, name)
         if existing is None:
-            return self.add_keyword(call, name, literal)
-        default = self.program.origin(existing.value)
-        name_uses = [each for each in self.program.nodes(ast.Attribute) if each.attr == last_name(existing.value)]
-        if isinstance(existing.value, ast.Attribute) and isinstance(default, ast.Constant) and len(name_uses) == 1:
-            return self.replace(default, literal)
-        if isinstance(existing.value, ast.Attribute) and self.program.on_command_line(existing.value.attr):
-            command = self.program.job.command  # A constant here would silently override the user's own option.
-            return command.set({existing.value.attr: value}) if command and len(name_uses) == 1 else []
+            return (self.set_origin(origin, value) if origin else []) or self.add_keyword(call, name, literal)
+        if origin and all(
+            self._means(name, each) for each in origins.readers(existing.value) if each is not existing.value
+        ):
+            return self.set_origin(origin, value)
+        if isinstance(origin, InCommand):
+            return []  # A constant here would silently override the user's own option.
         binding = self.program.definition(existing.value)
         constant = self.program.assigned_value(binding)
         if binding and isinstance(constant, ast.Constant) and len(self.program.uses(binding)) == 1:

@@ -8,19 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from diagnose.inputs.dialects.dialect import Dialect
 from diagnose.inputs.dialects.recipe import ConfigRecipe, recipe_of
 from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, read_config
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.magics import SIZE_CONFIG
+from diagnose.jobs.modules import with_parents
+from diagnose.jobs.option_files import Layer, hydra_layers, targets_in
 from diagnose.jobs.overrides import Overrides
+from diagnose.jobs.program import Program
 from diagnose.jobs.sharding_files import is_accelerate_config, is_deepspeed_config
 from diagnose.jobs.source import Generated
 from diagnose.memory.ipu.fields import CONFIG_NAME, is_ipu_config
 from diagnose.records.errors import UsageError
 
 _MAX_NAME = 1024
+_YAML = (".yaml", ".yml")
 
 
 def generated_job(name: str, code: str, cwd: Path, configs: Sequence[ConfigFile] = ()) -> Job:
@@ -73,6 +78,32 @@ def _with_argument_file(job: Job) -> Job:
     return job
 
 
+def _named_layers(job: Job) -> Iterator[Layer]:
+    """A JSON file may well be data, so it counts only if it holds training arguments or is named like a config."""
+    if job.argument_file:
+        yield Layer(job.configs[job.argument_file])
+    for path in dict.fromkeys(_named_files(job, SUFFIXES)):
+        is_json = path.suffix.lower() == ".json"
+        if path.name not in (CONFIG_NAME, "pyproject.toml") and (not is_json or "conf" in path.stem.lower()):
+            with suppress(UsageError, OSError):
+                config = read_config(path, path.name)
+                yield from [] if overlay_kind(config) or "model_type" in config.values else [Layer(config)]
+
+
+def with_option_files(job: Job) -> Job:
+    """Adds the files that a script reads its options from, so that findings point into them and fixes edit them."""
+    uses_hydra = any("hydra" in each.text for each in job.sources.values())
+    if not (layers := hydra_layers(Program(job)) if uses_hydra else []):
+        job = _with_argument_file(job)
+        layers = list(_named_layers(job))
+    places = tuple(dict.fromkeys((str(each.config.path), each.place) for each in layers))
+    job = replace(
+        job, configs={**{str(each.config.path): each.config for each in layers}, **job.configs}, layers=places
+    )
+    targets = (target for each in layers for target in targets_in(each.config.values))
+    return job.with_modules(name for target in targets for name in with_parents(target))
+
+
 def is_config(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
@@ -87,11 +118,14 @@ def overlay_kind(config: ConfigFile) -> str | None:
     return "IPU" if config.path.suffix.lower() == ".json" and (is_ipu_config(config.values) or is_named_so) else None
 
 
-def _recipe_job(name: str, config: ConfigFile | None, command: CommandLine, cwd: Path) -> Job:
+def recipe_job(
+    name: str, config: ConfigFile | None, command: CommandLine, cwd: Path, dialect: type[Dialect] | None = None
+) -> Job:
     from diagnose.inputs.dialects.own import Own  # A script's check has no use for them.
     from diagnose.inputs.dialects.recognition import dialect_of
 
-    dialect = dialect_of(config.values, config.path.suffix.lower() in (".yaml", ".yml")) if config else Own
+    if dialect is None:
+        dialect = dialect_of(config.values, config.path.suffix.lower() in _YAML) if config else Own
     if dialect is None:
         raise UsageError(
             f"{name} is no config that diagnose knows: it names no model and holds no training arguments. Check the "
@@ -136,9 +170,9 @@ def load_input(
             f"needs a job: give a script or a config beside it, as in `diagnose check train.py {name}`."
         )
     elif name is None or config:
-        job = _recipe_job(name or str(overrides.model), config, command, cwd)
+        job = recipe_job(name or str(overrides.model), config, command, cwd)
     else:
-        job = _with_argument_file(replace(load_job(name, arguments, cwd), command=command))
+        job = with_option_files(replace(load_job(name, arguments, cwd), command=command))
         if job.is_for_ipus:
             job = with_configs(job, is_ipu_config, stand_ins)
     return replace(job, overrides=overrides)

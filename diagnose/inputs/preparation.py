@@ -7,24 +7,29 @@ from pathlib import Path
 
 from diagnose.inputs.configs import is_config, load_input, on_ipus, overlay_kind, with_configs
 from diagnose.inputs.dialects.recipe import recipe_of
+from diagnose.inputs.launches import allocated_hardware, gpus_here, is_command, is_shell_script, load_launch
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of, with_launcher
+from diagnose.jobs.launching.slurm import allocation_of
+from diagnose.jobs.launching.start import Start
 from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.sharding_files import is_sharding_config
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.hardware import Hardware
 from diagnose.memory.device.target import Target
 from diagnose.records.errors import UsageError
+from diagnose.records.sharding import Launch
 from diagnose.records.sizes import parse_size
+from diagnose.system import interpreter
 
 Overlays = Mapping[str, str]  # Their files, by kind.
 
 
 def split_inputs(
-    names: Sequence[str], cwd: Path, has_model: bool, fixes: bool = False
+    names: Sequence[str], cwd: Path, has_model: bool, fixes: bool = False, has_command: bool = False
 ) -> tuple[list[str | None], Overlays]:
-    """The jobs, and the overlays on them. None stands for the job of `--model` alone."""
+    """The jobs, and the overlays on them. None stands for the job of a command, or of `--model` alone."""
     kinds: dict[str, str | None] = {}
     for name in filter(is_config, names):
         try:
@@ -36,7 +41,7 @@ def split_inputs(
     if not jobs or not all(map(is_config, jobs)):  # A script makes its own IPU config.
         kinds = {name: kind for name, kind in kinds.items() if kind != "IPU"}
         jobs = [name for name in names if not kinds.get(name)]
-    if not jobs and not has_model:
+    if not jobs and not (has_model or has_command):
         return [*names], {}
     overlays: dict[str, str] = {}
     for name, kind in kinds.items():
@@ -49,14 +54,30 @@ def spread_over_gpus(
     job: Job, launchers: Sequence[str], devices: int | None, stand_ins: Sequence[str]
 ) -> tuple[Job, int | None]:
     """The job with the files that shard it, and the number of its GPUs."""
-    for name in launchers:
+    for name in launchers or filter(None, [job.start.launcher_file]):
         if str((job.cwd / name).resolve()) not in job.launcher:
             job = with_launcher(job, name)
+    job = job if job.launcher else with_launcher(job, None)
     launch = launch_of(job)
-    count = devices or (launch.processes if launch else None)
+    count = devices or (_count(job, launch) if launch else None)
     if launch and count and count % launch.machines:
-        raise UsageError(f"{count} GPUs cannot be spread evenly over the {launch.machines} machines of {launchers[0]}.")
+        where = launchers[0] if launchers else "its command"
+        raise UsageError(f"{count} GPUs cannot be spread evenly over the {launch.machines} machines of {where}.")
     return with_configs(job, is_sharding_config, stand_ins) if count else job, count
+
+
+def _count(job: Job, launch: Launch) -> int | None:
+    """One process that its launcher leaves as it is gets the answer of a plain script."""
+    count, sharding = launch.processes, launch.sharding
+    if not (job.start.launcher or job.start.is_slurm_step):
+        return count
+    if count is None and (each := gpus_here()):
+        count = each * launch.machines
+    if count is None and sharding.method != "ddp":
+        raise UsageError(
+            f"The command shards the job with {sharding}, and does not say over how many GPUs. Give --devices."
+        )
+    return count or 1 if (count or 1) > 1 or sharding.method != "ddp" or sharding.precision else None
 
 
 def _require_usable(job: Job, target: Target | None) -> None:
@@ -68,7 +89,7 @@ def _require_usable(job: Job, target: Target | None) -> None:
         raise UsageError(
             f"{job.overrides.options[0]} applies to configs and to jobs on IPUs. Change it in {job.name} instead."
         )
-    if job.launcher and (is_on_ipus or target is None or target.count is None):
+    if job.launcher and not job.start.launcher and (is_on_ipus or target is None or target.count is None):
         way_out = "Leave it out for IPUs." if is_on_ipus else "Give their number with --devices."
         raise UsageError(f"{job.display_name(job.launcher[0])} describes a job on GPUs. {way_out}")
     if job.overrides.mode and not job.only_places:
@@ -111,25 +132,44 @@ class Preparation:
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())
         words = [*overlays.values(), *self.given.words, *(word for pair in pairs for word in ("--substitute", pair))]
+        words += ["--python", interpreter.current().executable] * (interpreter.current() != interpreter.OURS)
         return words + ["--trust-remote-code"] * self.trusts_remote_code
+
+    def _as_launched(self, start: Start, hardware: Hardware, count: int | None) -> tuple[str | None, int | None]:
+        """Several processes mean GPUs, even if the check runs on a Mac. A lone one may well be for that Mac."""
+        if (count or 1) > 1 or (start.slurm and allocation_of(start.slurm).gpus):
+            return hardware.device or "cuda", count
+        alone = self._target(hardware)
+        return hardware.device, None if alone and alone.kind in ("mps", "ipu") else count
+
+    def reads_command(self, name: str | None, arguments: Sequence[str]) -> bool:
+        return name is None and (not self.overrides.model or is_command(arguments, self.cwd))
 
     def prepare(self, name: str | None, arguments: Sequence[str] = (), overlays: Overlays | None = None) -> Prepared:
         overlays, stand_ins = overlays or {}, list(self.substitutes.values())
         for_ipus = (self.given.over(self.defaults).device or "").lower() == "ipu" or bool(self.overrides.mode)
         words = self._words(overlays)
-        job = load_input(name, arguments, self.cwd, self.overrides, stand_ins, for_ipus=for_ipus, words=words)
+        if self.reads_command(name, arguments) or (name and is_shell_script(name, self.cwd)):
+            job = load_launch(name, arguments, self.cwd, [*self.overrides.words, *words])
+            job = replace(job, overrides=self.overrides)
+        else:
+            job = load_input(name, arguments, self.cwd, self.overrides, stand_ins, for_ipus=for_ipus, words=words)
         beside = Hardware("ipu", ipu_config=overlays["IPU"]) if "IPU" in overlays else Hardware()
         named = recipe.plan.hardware if (recipe := recipe_of(job)) else Hardware()
-        hardware = self.given.over(beside.over(named.over(self.defaults)))
+        hardware = self.given.over(beside.over(allocated_hardware(job.start).over(named.over(self.defaults))))
         if job.recipe and ((hardware.device or "").lower() == "ipu" or "IPU" in overlays):
             job = on_ipus(job, hardware.ipu_config)
         launchers = [overlays[kind] for kind in ("accelerate", "DeepSpeed") if kind in overlays]
         launchers = [*filter(None, [self.given.launcher if launchers else hardware.launcher]), *launchers]
+        launchers = launchers if job.cwd == self.cwd.resolve() else [str(self.cwd / each) for each in launchers]
         job, count = spread_over_gpus(job, launchers, hardware.devices, stand_ins)
-        job = replace(job, trusts_remote_code=self.trusts_remote_code)
+        python = None if interpreter.current() == interpreter.OURS else interpreter.current().executable
+        job = replace(job, trusts_remote_code=self.trusts_remote_code, python=python)
         if self.static:
             return Prepared(job)
         device = hardware.device or ("ipu" if job.is_for_ipus else None)
+        if job.checked_from and not hardware.devices:
+            device, count = self._as_launched(job.start, replace(hardware, device=device), count)
         target = self._target(replace(hardware, device=device, devices=count))
         _require_usable(job, target)
         return Prepared(job, target, _ram(hardware))

@@ -1,5 +1,7 @@
 """A file of settings as a source, so that findings point into it and fixes edit it."""
 
+from __future__ import annotations
+
 import ast
 import codecs
 import json
@@ -7,12 +9,15 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from diagnose.jobs.json_spans import Span, members
 from diagnose.jobs.source import Edit, Source, splice
 from diagnose.records.errors import UsageError
 from diagnose.records.evidence import Site
+
+if TYPE_CHECKING:
+    from typing import Self
 
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
 MAX_BYTES = 2**20

@@ -1,16 +1,18 @@
 """A job: a script or notebook, the user's own modules that it imports, and its arguments."""
 
-import ast
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from diagnose.jobs.command import CommandLine
-from diagnose.jobs.config_file import SUFFIXES, ConfigFile
+from diagnose.jobs.config_file import SUFFIXES, ConfigFile, KeyPath
+from diagnose.jobs.launching.start import Start
+from diagnose.jobs.modules import absolute_module as absolute_module
+from diagnose.jobs.modules import implied_module, own_modules, with_parents
+from diagnose.jobs.modules import imported_modules as imported_modules
 from diagnose.jobs.notebook import Notebook
 from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.recipe import Recipe
@@ -39,6 +41,20 @@ class Job:
     recipe: Recipe | None = None  # What a generated Trainer script was made from.
     argument_file: str | None = None  # Among the configs: the one that a script reads its training arguments from.
     trusts_remote_code: bool = False  # Only the user's own option sets it.
+    module: str | None = None  # The entry's name, if it runs as with `python -m`.
+    search_path: Sequence[Path] = ()  # What goes before Python's own. By default, the entry's folder.
+    layers: Sequence[tuple[str, KeyPath]] = ()  # Among the configs: those of its options, each with its place in them.
+    checked_from: Path | None = None  # Set if it was read from its command, which may change the folder.
+    python: str | None = None  # Its interpreter, if that is not ours.
+
+    @property
+    def start(self) -> Start:
+        return self.command.start if self.command else Start(self.cwd)
+
+    def with_modules(self, names: Iterable[str]) -> "Job":
+        """Also where a project that is installed in editable mode has them."""
+        roots = [*(self.search_path or [self.entry.path.parent]), self.cwd / "src"]
+        return replace(self, modules={**own_modules(self.entry, names, roots), **self.modules})
 
     @property
     def is_generated(self) -> bool:
@@ -81,9 +97,10 @@ class Job:
         return self.recipe.site(site) if self.recipe else site
 
     def display_name(self, file: str) -> str:
-        if file == str(self.entry.path):
+        if file == str(self.entry.path) and (self.checked_from is None or self.is_generated):
             return self.name
-        return os.path.relpath(file, self.cwd) if Path(file).is_relative_to(self.cwd) else file
+        home = self.checked_from or self.cwd
+        return os.path.relpath(file, home) if Path(file).is_relative_to(home) else file
 
     def position(self, site: Site) -> tuple[int | None, int]:
         """The cell and line as the user's editor shows them."""
@@ -95,7 +112,7 @@ class Job:
         cell, line = self.position(site)
         site = self.own_site(site)
         name = self.display_name(site.file)
-        if self.command and site == self.command.site:
+        if isinstance(self.command, Generated) and site.file == str(self.command.path):
             return f"the {name}"
         return f"{name}, cell {cell}, line {line}" if cell else f"{name}:{line}"
 
@@ -106,13 +123,22 @@ class Job:
 
 def load_job(name: str, arguments: Sequence[str] = (), cwd: Path | None = None) -> Job:
     cwd = (cwd or Path.cwd()).resolve()
-    entry = _read(Path(os.path.realpath(cwd / name)), name)
+    entry = read_source(Path(os.path.realpath(cwd / name)), name)
+    root, module = implied_module(entry) or (None, None)
+    job = script_job(name, entry, arguments, cwd, module, [*filter(None, [root]), entry.path.parent])
+    return replace(job, command=CommandLine.of(cwd, [name], arguments))
+
+
+def script_job(
+    name: str, entry: Source, arguments: Sequence[str], cwd: Path, module: str | None, search_path: Sequence[Path]
+) -> Job:
     if not entry.tree.body:
         raise UsageError(f"{name} holds no code. Give the script or notebook that trains.")
-    return Job(name, entry, _own_modules(entry), tuple(arguments), cwd, command=CommandLine.of(cwd, [name], arguments))
+    job = Job(name, entry, {}, tuple(arguments), cwd, module=module, search_path=tuple(search_path))
+    return job.with_modules([*imported_modules(entry, module or ""), *(with_parents(module) if module else ())])
 
 
-def _read(path: Path, name: str) -> Source:
+def read_source(path: Path, name: str) -> Source:
     try:
         if not path.is_file():
             problem = "is not a regular file" if path.exists() else "does not exist"
@@ -128,43 +154,3 @@ def _read(path: Path, name: str) -> Source:
     if not raw.strip():
         raise UsageError(f"{name} is empty. Give the script or notebook that trains.")
     return (Notebook if path.suffix.lower() == ".ipynb" else Source)(path, raw)
-
-
-def absolute_module(node: ast.ImportFrom, importer: str, is_package: bool) -> str:
-    """The module that `from ... import` names, as seen from the module `importer`."""
-    if not node.level:
-        return node.module or ""
-    parts = importer.split(".")
-    return ".".join([*parts[: len(parts) - node.level + is_package], *filter(None, [node.module])])
-
-
-def imported_modules(source: Source, name: str = "") -> Iterator[str]:
-    """Every dotted name that the source's imports may load as a module."""
-    for node in ast.walk(source.tree):
-        if isinstance(node, ast.Import):
-            targets = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = absolute_module(node, name, source.path.name == "__init__.py")
-            targets = [f"{base}.{alias.name}".lstrip(".") for alias in node.names]
-        else:
-            continue
-        for target in targets:
-            parts = target.split(".")
-            yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
-
-
-def _own_modules(entry: Source) -> dict[str, Source]:
-    modules: dict[str, Source] = {}
-    pending = list(imported_modules(entry))
-    while pending:
-        name = pending.pop()
-        stem = entry.path.parent.joinpath(*name.split("."))
-        path = next((p for p in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")) if p.is_file()), None)
-        if path is None or name in modules or path == entry.path:
-            continue
-        # A broken module may never be imported. If it is, the rehearsal says so.
-        with suppress(UsageError, OSError):
-            source = Source(path, path.read_bytes())
-            pending += imported_modules(source, name)
-            modules[name] = source
-    return modules

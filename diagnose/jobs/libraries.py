@@ -1,16 +1,14 @@
-"""Reads signatures from the source of the installed libraries, since importing them takes seconds."""
+"""Reads signatures from the source of the job's libraries, since importing them takes seconds."""
 
 import ast
-import importlib.util
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 
-from diagnose.jobs.job import absolute_module
 from diagnose.jobs.magics import parse
+from diagnose.jobs.modules import absolute_module
 from diagnose.jobs.program import last_name
+from diagnose.system.interpreter import cached_for_each, current
 
 LIBRARIES = ("transformers", "trl", "peft", "datasets", "accelerate")
 KERAS_PACKAGES = ("tf_keras", "keras")
@@ -37,14 +35,11 @@ class _Module:
 
 
 def installed(library: str) -> str:
-    try:
-        return f"{library} {metadata.version(library)}"
-    except metadata.PackageNotFoundError:
-        return library
+    return f"{library} {current().version_of(library) or ''}".strip()
 
 
 def is_installed(library: str) -> bool:
-    return importlib.util.find_spec(library) is not None
+    return current().file_of(library) is not None
 
 
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
@@ -55,13 +50,13 @@ def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
-@cache
+@cached_for_each
 def _module(name: str) -> _Module | None:
     library, *parts = name.split(".")
-    spec = importlib.util.find_spec(library) if library in LIBRARIES else None
-    if spec is None or spec.origin is None:
+    file = current().file_of(library) if library in LIBRARIES else None
+    if file is None:
         return None
-    stem = Path(spec.origin).parent.joinpath(*parts)
+    stem = Path(file).parent.joinpath(*parts)
     for path in (stem / "__init__.py", stem.with_suffix(".py")):
         if path.is_file():
             tree = parse(path.read_text(encoding="utf-8"))
@@ -116,7 +111,7 @@ def _lineage(qualified: str) -> tuple[str, ...]:
     return (node.name, *(name for base in node.bases for name in _lineage(f"{found[0].name}.{last_name(base)}")))
 
 
-@cache
+@cached_for_each
 def signature(qualified: str) -> Signature | None:
     found = _lookup(qualified)
     if found is None or not isinstance(node := found[1], ast.ClassDef) or (own := own_parameters(node)) is None:
@@ -131,7 +126,7 @@ def signature(qualified: str) -> Signature | None:
     return Signature(node.name, qualified.partition(".")[0], frozenset(parameters), _lineage(qualified))
 
 
-@cache
+@cached_for_each
 def annotations(qualified: str) -> Mapping[str, str]:
     """The fields of a dataclass with their types as written, including those that it inherits."""
     found = _lookup(qualified)

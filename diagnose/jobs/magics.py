@@ -18,7 +18,8 @@ _BARE_MAGIC = re.compile(r"[ \t]*(pip|conda|cd|ls|mkdir|rm|cat|env)\s")
 
 
 def parse(code: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return ast.parse(code)
 
 

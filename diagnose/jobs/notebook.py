@@ -1,17 +1,22 @@
 """A Jupyter notebook as one source. Edits are spliced into its JSON, so outputs and layout stay as they are."""
 
+from __future__ import annotations
+
 import json
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import Self
+from typing import TYPE_CHECKING
 
 from diagnose.jobs.json_spans import children, members
 from diagnose.jobs.magics import mask_cell, mask_damaged, syntax_error
 from diagnose.jobs.source import Damage, Edit, Source, splice, split_lines, unified_diff
 from diagnose.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def string_value(node: ast.AST | None) -> str | None:
 class Program:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._modules = {source.tree: (name, source) for name, source in {"": job.entry, **job.modules}.items()}
+        named = {job.module or "": job.entry, **job.modules}
+        self._modules = {source.tree: (name, source) for name, source in named.items()}
         self._nodes = [node for tree in self._modules for node in ast.walk(tree)]
         self._parents = {child: node for node in self._nodes for child in ast.iter_child_nodes(node)}
 

@@ -1,5 +1,7 @@
 """A file of the user's code, and edits to it that leave every other byte alone."""
 
+from __future__ import annotations
+
 import ast
 import difflib
 import io
@@ -12,10 +14,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING
 
 from diagnose.jobs.magics import mask_magics, parse
 from diagnose.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from typing import Self
 
 _CELL_MARKER = re.compile(r"^#\s*(%%|In\[)", re.MULTILINE)
 
@@ -111,7 +116,8 @@ class Source:
     def tree(self) -> ast.Module:
         try:
             tree = parse(self.code)
-            with warnings.catch_warnings(action="ignore"):  # Some errors, such as a stray `return`, show only here.
+            with warnings.catch_warnings():  # Some errors, such as a stray `return`, show only here.
+                warnings.simplefilter("ignore")
                 compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if self.interactive else 0, dont_inherit=True)
             return tree
         except SyntaxError as error:

@@ -33,7 +33,7 @@ class Jobs:
 
     def result_of(self, job: Listed) -> Result:
         if job not in self._results:
-            result = self._session.check(job.plan, job.name, job.arguments)
+            result = self._session.check(job.plan, None if job.is_command else job.name, job.arguments)
             if len(self._listed[job.path]) > 1:
                 result.input = f"{result.input} {job.variant}".strip()
             self._results[job] = shareable(self._disclosure.applied_to(result))

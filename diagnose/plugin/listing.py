@@ -14,6 +14,7 @@ import typer
 from diagnose.cli.check import check
 from diagnose.cli.words import own_and_theirs
 from diagnose.engine.session import Choices, Plan
+from diagnose.inputs.launches import load_launch
 from diagnose.privacy import Disclosure
 from diagnose.records.errors import UsageError
 from diagnose.secrets import redact, remember_arguments
@@ -34,6 +35,7 @@ class Listed:
     plan: Plan
     arguments: list[str]
     options: str = ""  # Its own, which tell apart several jobs of one file.
+    is_command: bool = False  # The arguments are the whole command, and the path is that of the file that it starts.
 
     @property
     def variant(self) -> str:
@@ -88,9 +90,12 @@ def _from_ini(config: pytest.Config, common: list[str]) -> Iterator[Listed]:
         words = _words(line, "diagnose_jobs")
         patterns = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
         options = words[len(patterns) :]
-        if options and not patterns:
+        if options and not patterns and not own_and_theirs(options)[1]:
             raise UsageError(f"The line {line!r} of diagnose_jobs names no job. Start it with a path.")
         plan, arguments = _plan(folder, options, common)
+        if options and not patterns:
+            path = Path(os.path.abspath(folder / load_launch(None, arguments, folder).name))
+            yield Listed(path, plan, arguments, shlex.join(options), is_command=True)
         for pattern in patterns:
             names = [pattern] if (folder / pattern).is_file() else glob.glob(pattern, root_dir=folder, recursive=True)
             paths = sorted(path for name in names if (path := Path(os.path.abspath(folder / name))).is_file())

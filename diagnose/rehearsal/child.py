@@ -99,6 +99,7 @@ def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
         if rehearsal.mode.recorder in recorder.beside:
             with hooks.owned_by("torch"):
                 recorder.start(rehearsal)
+    unguarded = dict(os.environ)
     try:
         with hooks.owned_by(guard.NAME, is_guard=True):
             guard.install(hooks, request, evidence, code, folder, guard_line)
@@ -106,6 +107,9 @@ def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
         evidence.stop = Stop("refused", f"nothing was run, since the guard could not be set up: {error}")
         journal.save()
         return
+    # What the guard has set stays. Without Hydra's variable, its exit would hide the job's exception.
+    variables = {**request.environment, "HYDRA_FULL_ERROR": "1"}
+    os.environ.update({name: value for name, value in variables.items() if os.getenv(name) == unguarded.get(name)})
     data_files.install(rehearsal.mode, request.sampling, evidence, code, events)
     for adapter in adapters:
         with hooks.owned_by(adapter.library):

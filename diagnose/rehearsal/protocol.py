@@ -4,7 +4,6 @@ Those on one line, separated by tabs, run side by side.
 """
 
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, TypeVar
 
 from diagnose.jobs.overrides import Overrides
@@ -12,6 +11,7 @@ from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
 from diagnose.memory.host.record import SampledRun, Sampling
 from diagnose.memory.ipu.records import Outline
+from diagnose.records import plain
 from diagnose.records.evidence import Evidence
 from diagnose.records.sharding import Launch
 from diagnose.rehearsal.modes import ModeName
@@ -43,6 +43,11 @@ class Request:
     refuses_remote_code: bool = False
     allows_unguarded: bool = False  # The job runs even where the kernel cannot confine it.
     files: dict[str, str] = field(default_factory=dict)  # What the job is to find in them, in Base64.
+    module: str | None = None  # The entry's name, if it runs as with `python -m`.
+    search_path: list[str] = field(default_factory=list)  # By default, the entry's folder.
+    environment: dict[str, str] = field(default_factory=dict)  # What its command sets.
+    rank_variables: dict[str, str] = field(default_factory=dict)  # What a launcher would tell its first process.
+    has_ranks: bool = False  # One does launch it.
 
 
 @dataclass
@@ -57,20 +62,12 @@ class Reply:
 M = TypeVar("M", Request, Reply)
 
 
-@cache
-def _adapter(kind: str) -> Any:
-    from pydantic import TypeAdapter  # Slow to import, and the static pass has no use for it.
-
-    return TypeAdapter(Request if kind == Request.__name__ else Reply)
-
-
 def encode(message: Request | Reply) -> bytes:
-    return bytes(_adapter(type(message).__name__).dump_json(message))
+    return plain.dumps(message)
 
 
 def decode(kind: type[M], data: bytes) -> M:
-    message: M = _adapter(kind.__name__).validate_json(data)
-    return message
+    return plain.loads(kind, data)
 
 
 def saved_tensor(*_: Any) -> None:

@@ -30,6 +30,7 @@ _SETTINGS = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "TORCH_COMPILE_DISABLE": "1",
 }
+OUR_VARIABLES = frozenset({*_CACHE_VARIABLES, *_SETTINGS, "HF_HUB_CACHE"})
 
 
 def _users_hub_cache() -> Path:

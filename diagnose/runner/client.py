@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Self
 
 from diagnose.jobs.job import Job, imported_modules
-from diagnose.jobs.launcher import launch_of
+from diagnose.jobs.launcher import has_ranks, launch_of, rank_variables
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
 from diagnose.memory.host.record import SampledRun, Sampling
@@ -17,16 +17,25 @@ from diagnose.records.errors import InternalError
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.modes import ModeName
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
+from diagnose.runner import variables
 from diagnose.runner.connection import Connection, NoServer
 from diagnose.system import SYSTEM
 
 DEFAULT_TIMEOUT = 120.0
 
 
+def _needs(job: Job | None) -> tuple[str | None, dict[str, str]]:
+    return (job.python, variables.for_server(job.start.environment)) if job else (None, {})
+
+
 class Rehearser:
     """Owns one server, which pays for the heavy imports once and starts on them at once."""
 
-    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False) -> None:
+    def __init__(
+        self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False, first: Job | None = None
+    ) -> None:
+        """A job that needs another interpreter than the `first`, or another Hub cache, gets a new server."""
+        self._needs = _needs(first)
         self.allows_unguarded = allows_unguarded
         self._options = ["--fork"] * fork
         self._connection: Connection | None = None
@@ -36,7 +45,7 @@ class Rehearser:
     def _connect(self) -> Connection:
         if self._connection is None or not self._connection.is_open:
             self.close()
-            self._connection = Connection(self._options)
+            self._connection = Connection(self._options, *self._needs)
         return self._connection
 
     def rehearse(
@@ -60,13 +69,17 @@ class Rehearser:
         ram_cap: int | None = None,
     ) -> list[Reply]:
         """One rehearsal for each mode or sample, side by side."""
+        if self._needs != (needs := _needs(job)):
+            self.close()
+            self._needs = needs
+        start, count = job.start, target.count if target and target.kind != "ipu" else None
         read = [job.configs[job.argument_file]] if job.argument_file else []
         may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
         request = Request(
             entry=str(job.entry.path),
             code={file: source.code for file, source in job.sources.items()},
             interactive=job.entry.interactive,
-            arguments=list(job.arguments),
+            arguments=[*filter(None, [start.rank_option]), *job.arguments],
             cwd=str(job.cwd),
             imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
             mode=ModeName.SAMPLED,
@@ -81,7 +94,12 @@ class Rehearser:
             trusts_remote_code=job.trusts_remote_code,
             refuses_remote_code=may_allow_code and not job.trusts_remote_code,
             allows_unguarded=self.allows_unguarded,
-            files={str(each.path): base64.b64encode(each.raw).decode() for each in read},
+            files={file: base64.b64encode(job.configs[file].raw).decode() for file, _ in job.layers},
+            module=job.module,
+            search_path=list(map(str, job.search_path)),
+            environment=variables.for_job(start.environment),
+            rank_variables=rank_variables(job, count),
+            has_ranks=has_ranks(job, count),
             threads=max(1, (os.cpu_count() or 1) // len(modes)) if len(modes) > 1 else None,
         )
         requests = [

@@ -1,12 +1,15 @@
 """One server process and its scratch folder, as the command sees them."""
 
+import os
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
 from diagnose.records.errors import InternalError
 from diagnose.records.evidence import Stop
+from diagnose.runner import boot
 from diagnose.system.scratch import Scratch, decoy_folder, full_disk_message, refuses_writes, tells_of_full_disk
 
 _CLOSING_SECONDS = 10
@@ -20,7 +23,7 @@ class NoServer(Exception):
 
 
 class Connection:
-    def __init__(self, options: list[str]) -> None:
+    def __init__(self, options: list[str], python: str | None = None, variables: Mapping[str, str] = {}) -> None:
         with ExitStack() as stack:
             try:
                 self._scratch = stack.enter_context(Scratch())
@@ -29,7 +32,8 @@ class Connection:
                     raise NoServer(Stop("refused", full_disk_message(self._scratch)))
                 self._log = stack.enter_context(open(self._scratch / "server.log", "a+b"))
                 self._server = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "diagnose.runner.server", str(self._scratch), *options],
+                    [*boot.command("diagnose.runner.server", python or sys.executable), str(self._scratch), *options],
+                    env={**os.environ, **variables},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,

@@ -11,9 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.child import extensions
-from diagnose.rehearsal.protocol import Reply, Request, decode, encode
+from diagnose.rehearsal.protocol import Request, decode, encode
 from diagnose.runner.caches import use_private_caches
 from diagnose.runner.supervisor import Supervisor
 from diagnose.system.scratch import remove_scratch
@@ -63,7 +62,6 @@ def main() -> None:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
         _preload(_ALWAYS)
         extensions()
-        encode(Reply(Evidence()))  # So that no child has to build the serialiser.
     while True:
         batch = [decode(Request, part) for part in requests.get().split(b"\t")]
         if supervisor.fork:
@@ -72,7 +70,3 @@ def main() -> None:
             gc.enable()
         replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")
         replies.flush()
-
-
-if __name__ == "__main__":
-    main()

@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import psutil
 from diagnose.memory.host.reading import available_bytes
 from diagnose.records.sizes import GIB
 from diagnose.rehearsal.protocol import Request, encode
-from diagnose.runner import spawned
+from diagnose.runner import boot, spawned
 from diagnose.runner.warden import Warden
 from diagnose.system import SYSTEM
 
@@ -49,7 +48,7 @@ class Spares:
         ours, theirs = socket.socketpair()
         with theirs:
             process = psutil.Popen(
-                [sys.executable, "-BP", "-m", spawned.__name__, str(theirs.fileno()), *options],
+                [*boot.command(spawned.__name__), str(theirs.fileno()), *options],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env={**SYSTEM.spawn_environment, **os.environ},

@@ -21,7 +21,3 @@ def main() -> None:
     if name := b"".join(iter(lambda: os.read(0, 4096), b"")):
         folder = Path(os.fsdecode(name))
         child.run(decode(Request, (folder / REQUEST_FILE).read_bytes()), folder, guard_line=int(sys.argv[1]))
-
-
-if __name__ == "__main__":
-    main()

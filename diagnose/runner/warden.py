@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from diagnose.runner import boot
 from diagnose.system.scratch import remove_scratch
 
 
@@ -18,7 +19,7 @@ class Warden:
 
     def __init__(self, scratch: Path) -> None:
         theirs, self._pipe = os.pipe()
-        command = [sys.executable, "-BP", "-m", __name__, str(scratch)]
+        command = [*boot.command(__name__), str(scratch)]
         self._process = subprocess.Popen(command, stdin=theirs, start_new_session=True)
         os.close(theirs)
 
@@ -49,7 +50,3 @@ def main() -> None:
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)
     remove_scratch(Path(sys.argv[1]))
-
-
-if __name__ == "__main__":
-    main()

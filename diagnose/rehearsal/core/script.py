@@ -1,4 +1,4 @@
-"""Executes the job's code as `python script.py` or a notebook kernel would."""
+"""Executes the job's code as `python script.py`, `python -m module` or a notebook kernel would."""
 
 import __future__
 
@@ -6,12 +6,14 @@ import ast
 import asyncio
 import base64
 import builtins
+import importlib
 import inspect
 import linecache
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from unittest.mock import MagicMock
@@ -28,6 +30,8 @@ from diagnose.rehearsal.core.loops import Instrumenter, Loops, mark_statements
 from diagnose.rehearsal.core.programs import note_program
 from diagnose.rehearsal.modes import Mode
 from diagnose.rehearsal.protocol import Request
+
+_KEPT = sys.stdlib_module_names | {"diagnose", "__main__"}
 
 
 class Script(Kernel):
@@ -98,11 +102,17 @@ class Script(Kernel):
         setattr(builtins, HOOK, self)
         if request.interactive:
             vars(main).update(display=print, get_ipython=MagicMock())
-        folder = os.path.dirname(main.__file__)
-        _forget_libraries_hidden_by(folder)
+        folders = list(map(self._shadow.mirrored, request.search_path)) or [os.path.dirname(main.__file__)]
+        for folder in filter(os.path.isdir, folders):
+            _forget_libraries_hidden_by(folder)
         sys.meta_path.insert(0, self)
-        sys.path.insert(0, folder)
+        sys.path[:0] = folders
         sys.argv = [main.__file__, *request.arguments]
+        if request.module:
+            main.__spec__ = spec_from_file_location(request.module, main.__file__)
+            main.__package__ = request.module.rpartition(".")[0]
+            if main.__package__:
+                importlib.import_module(main.__package__)
         sys.modules["__main__"] = main
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if request.interactive else 0
         if LAZY_ANNOTATIONS in request.code[request.entry]:
@@ -116,5 +126,5 @@ def _forget_libraries_hidden_by(folder: str) -> None:
     """The user's own `evaluate.py` or `regex.py` wins over a library that we imported ahead of them."""
     for name in os.listdir(folder):
         stem = name.removesuffix(".py")
-        if stem not in sys.stdlib_module_names and (stem != name or os.path.isfile(f"{folder}/{name}/__init__.py")):
+        if stem not in _KEPT and (stem != name or os.path.isfile(f"{folder}/{name}/__init__.py")):
             sys.modules.pop(stem, None)

@@ -1,15 +1,27 @@
 """accelerate: its mixed precision and its other processes, which it leaves out on a CPU."""
 
+import os
 from typing import Any
 
 import accelerate.utils.memory
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 
 from diagnose.rehearsal.adapters.accelerate import sharding
 from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.device.tracer import Tracer
+
+_TELL_OF_OTHERS = ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+
+
+def _as_lone_process(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    """The job may set these variables itself, and they would start accelerate's mode for several CPUs."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name in _TELL_OF_OTHERS}
+    try:
+        original(self, *args, **kwargs)
+    finally:
+        os.environ.update(hidden)
 
 
 def _trace(hooks: Hooks, device: Tracer, micro_batches: int) -> None:
@@ -42,6 +54,7 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
 
     with hooks.giving("devices"):
         hooks.wrap(Accelerator, "__init__")(initialise)
+        hooks.wrap(PartialState, "__init__")(_as_lone_process)
         if device:
             _trace(hooks, device, rehearsal.mode.micro_batches)
         if rank:

@@ -8,7 +8,6 @@ from unittest import mock
 import torch
 from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
 from accelerate.state import AcceleratorState
-from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.utils._pytree import tree_map_only
 
 from diagnose.memory.sharding import zero_buckets, zero_states
@@ -63,9 +62,7 @@ def _under_ddp(rank: Rank, prepare: Any, accelerator: Any, model: Any) -> Any:
     rank.join()
     options = accelerator.ddp_handler.to_kwargs() if accelerator.ddp_handler else {}
     with rank.wrapping():
-        model = torch.nn.parallel.DistributedDataParallel(model, **options)
-    model.register_comm_hook(None, noop_hook)  # The fake group's reductions have no result.
-    return model
+        return torch.nn.parallel.DistributedDataParallel(model, **options)
 
 
 def _under_zero(rank: Rank, prepare: Any, accelerator: Any, model: Any, ranks: Ranks, trains: bool) -> Any:

@@ -1,19 +1,23 @@
-"""Lets torch's DDP and FSDP run on weightless tensors, as one rank of a process group that exchanges nothing."""
+"""Lets torch's DDP and FSDP run as one rank of a process group that exchanges nothing."""
 
 import weakref
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from diagnose.memory.device.trace import Category
-from diagnose.rehearsal.core import Hooks
+from diagnose.rehearsal.core import Hooks, JobCode, Unavailable
+from diagnose.rehearsal.standins.device.rank import Rank
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 # The module, the class if any, and the functions whose allocations hold each thing.
 _PURPOSES: tuple[tuple[str, str, tuple[str, ...], Category], ...] = (
-    ("torch.nn.parallel", "DistributedDataParallel", ("__init__", "_pre_forward"), "gradients"),
+    ("torch.nn.parallel", "DistributedDataParallel", ("_pre_forward",), "gradients"),
     ("torch.nn.parallel.distributed", "", ("_sync_module_states",), "workspace"),
     ("torch.distributed.fsdp._runtime_utils", "", ("_unshard",), "weight_copies"),
     ("torch.distributed.fsdp._runtime_utils", "", ("_post_backward_hook",), "gradients"),
@@ -45,24 +49,99 @@ def _follow_resizing(hooks: Hooks, tracer: Tracer) -> None:
         return 0 if storage in released else original(storage)
 
 
-def install(hooks: Hooks, tracer: Tracer) -> None:
-    _follow_resizing(hooks, tracer)
+def _pass_through(hooks: Hooks) -> None:
+    """Outside a trace, DDP is only a module around the model: its buckets would not be in RAM."""
+
+    @hooks.wrap(DistributedDataParallel, "__init__")
+    def hold(_: Any, self: Any, module: Any, device_ids: Any = None, *__: Any, **options: Any) -> None:
+        torch.nn.Module.__init__(self)
+        self.process_group = options.get("process_group") or dist.distributed_c10d._get_default_group()
+        self.module, self.device_ids, self.require_backward_grad_sync = module, device_ids, True
+        self.device, self.broadcast_buffers = torch.device("cpu"), options.get("broadcast_buffers", True)
+
+    hooks.wrap(DistributedDataParallel, "forward")(lambda _, self, /, *args, **kwargs: self.module(*args, **kwargs))
+    hooks.wrap(DistributedDataParallel, "join")(lambda *_, **__: nullcontext())
+    hooks.wrap(DistributedDataParallel, "__getstate__")(lambda _, self: {**vars(self), "process_group": None})
+    hooks.wrap(DistributedDataParallel, "__setstate__")(lambda _, self, state: vars(self).update(state))
+    hooks.answer(DistributedDataParallel, "_set_static_graph")
+
+
+def _trace_ddp(hooks: Hooks, code: JobCode, tracer: Tracer, rank: Rank | None) -> None:
+    register = DistributedDataParallel.register_comm_hook
     # Comparing the ranks' shapes needs real answers from the others.
     hooks.answer(torch.nn.parallel.distributed, "_verify_param_shape_across_processes")
+    hooks.answer(DistributedDataParallel, "_passing_sync_batchnorm_handle")
+
+    @hooks.wrap(DistributedDataParallel, "__init__")
+    def on_cpu(
+        original: Any,
+        self: Any,
+        module: Any,
+        device_ids: Any = None,
+        output_device: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+
+        if rank and code.called_by_user():
+            rank.note(module, is_mixed=False)
+        with rank.wrapping() if rank else tracer.placing(tracer.in_use or None), tracer.ledger.making("gradients"):
+            original(self, module, None, None, *args, **options)
+        register(self, None, noop_hook)  # The fake group's reductions have no result.
+        if device_ids:  # DDP moves the inputs there.
+            self.register_forward_pre_hook(
+                lambda _, *given: tree_map_only(torch.Tensor, _to_device, given), with_kwargs=True
+            )
+
+
+def _to_device(tensor: Any) -> Any:
+    return tensor.to("cuda")
+
+
+def _adapt_fsdp(hooks: Hooks, code: JobCode, tracer: Tracer | None, fsdp: Any) -> None:
     mesh = cache(lambda: dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),)))
 
+    def refuse_the_jobs_own() -> None:
+        if code.called_by_user(through=("torch",)) or tracer is None:
+            raise Unavailable(
+                "the job applies FSDP by itself, which diagnose follows only through accelerate or a Trainer"
+            )
+
+    @hooks.wrap(fsdp.FullyShardedDataParallel, "__init__")
+    def first_version(original: Any, *args: Any, **kwargs: Any) -> None:
+        refuse_the_jobs_own()
+        original(*args, **kwargs)
+
+    @hooks.wrap(fsdp, "fully_shard", optional=True)  # It lies there from torch 2.6.
     def on_cpu(original: Any, *args: Any, **kwargs: Any) -> Any:
+        refuse_the_jobs_own()
         kwargs["mesh"] = mesh()  # The default is this machine's accelerator.
-        with tracer.placing(True):
+        with tracer.placing(True) if tracer else nullcontext():
             return original(*args, **kwargs)
 
+
+def install(hooks: Hooks, code: JobCode, tracer: Tracer | None, rank: Rank | None) -> None:
+    if not dist.is_available():
+        return
+    if tracer:
+        _trace_ddp(hooks, code, tracer, rank)
+        _label_allocations(hooks, tracer)
+    else:
+        _pass_through(hooks)
+    if tracer and rank:
+        _follow_resizing(hooks, tracer)
+    hooks.answer(DistributedDataParallel, "register_comm_hook")
+    hooks.wrap(torch.nn.SyncBatchNorm, "forward")(lambda _, *args: torch.nn.modules.batchnorm._BatchNorm.forward(*args))
+    hooks.when_imported("torch.distributed.fsdp", partial(_adapt_fsdp, hooks, code, tracer))
+
+
+def _label_allocations(hooks: Hooks, tracer: Tracer) -> None:
     def label(owner: str, names: tuple[str, ...], category: Category, module: Any) -> None:
         @hooks.wrap(getattr(module, owner) if owner else module, *names)
         def making(original: Any, *args: Any, **kwargs: Any) -> Any:
             with tracer.ledger.making(category):
                 return original(*args, **kwargs)
 
-    # FSDP2 lies there from torch 2.6.
-    hooks.when_imported("torch.distributed.fsdp", lambda fsdp: hooks.wrap(fsdp, "fully_shard", optional=True)(on_cpu))
     for module, owner, names, category in _PURPOSES:
         hooks.when_imported(module, partial(label, owner, names, category))

@@ -16,6 +16,16 @@ from diagnose.rehearsal.events import OptimizerStepped, Placing
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 
+def join_group(size: int, device: Tracer | None) -> None:
+    """A process group that exchanges nothing. The job and a library may both ask for it."""
+    from torch.testing._internal.distributed import fake_pg  # noqa: F401 - the import registers the backend.
+
+    if device:
+        device.is_one_rank = True
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("fake", rank=0, world_size=size, store=torch.distributed.HashStore())
+
+
 class Rank:
     def __init__(self, device: Tracer, launch: Launch | None, code: JobCode, events: Events) -> None:
         self.device = device
@@ -62,13 +72,7 @@ class Rank:
         self.sharding, self._origin = sharding, {"origin": "arguments", "file": file}
 
     def join(self) -> None:
-        """A process group that exchanges nothing."""
-        from torch.testing._internal.distributed.fake_pg import FakeStore  # The import registers the backend.
-
-        if not self.device.is_one_rank:
-            self.device.is_one_rank = True
-            size = self.count // self.launch.machines if self.sharding.within_machine else self.count
-            torch.distributed.init_process_group("fake", rank=0, world_size=size, store=FakeStore())
+        join_group(self.count // self.launch.machines if self.sharding.within_machine else self.count, self.device)
 
     def note(self, model: Any, is_mixed: bool) -> Ranks | None:
         """The first model that trains is the one that is described. Its sharding is traced from here on."""
