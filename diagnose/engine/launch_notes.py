@@ -18,6 +18,8 @@ def launch_notes(job: Job, target: Target | None) -> Iterator[str]:
         yield f"as rank 0 of {count}"
     elif start.launcher and launch and launch.processes is None:
         yield "as one process, since neither the command nor --devices says how many"
+    elif start.slurm and ((gpus := allocation_of(start.slurm).gpus) or 1) > 1:
+        yield f"on one of the {gpus} GPUs that it asks for, since it launches one process"
     if start.slurm and (seconds := allocation_of(start.slurm).seconds):
         yield f"for a time limit of {timedelta(seconds=seconds)}"
     if job.python:

@@ -137,7 +137,7 @@ class Session:
 
     def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
         if not plan.choices.static:
-            self.rehearser = self.rehearser or Rehearser(first=job)
+            self.rehearser = self.rehearser or Rehearser()
             self.rehearser.allows_unguarded = plan.choices.allow_unguarded
         rehearser = None if plan.choices.static else self.rehearser
         try:

@@ -25,6 +25,7 @@ from diagnose.memory.ipu.fields import CONFIG_NAME, is_ipu_config
 from diagnose.records.errors import UsageError
 
 _MAX_NAME = 1024
+_MOST_ITEMS, _MOST_WORDS = 16, 3
 _YAML = (".yaml", ".yml")
 
 
@@ -78,6 +79,14 @@ def _with_argument_file(job: Job) -> Job:
     return job
 
 
+def _may_be_data(values: Any) -> bool:
+    """Reports may quote the words of a config, so a file with sentences or many rows must not pass for one."""
+    if isinstance(values, dict | list):
+        is_long = isinstance(values, list) and len(values) > _MOST_ITEMS
+        return is_long or any(map(_may_be_data, values.values() if isinstance(values, dict) else values))
+    return len(str(values).split()) > _MOST_WORDS
+
+
 def _named_layers(job: Job) -> Iterator[Layer]:
     """A JSON file may well be data, so it counts only if it holds training arguments or is named like a config."""
     if job.argument_file:
@@ -87,7 +96,8 @@ def _named_layers(job: Job) -> Iterator[Layer]:
         if path.name not in (CONFIG_NAME, "pyproject.toml") and (not is_json or "conf" in path.stem.lower()):
             with suppress(UsageError, OSError):
                 config = read_config(path, path.name)
-                yield from [] if overlay_kind(config) or "model_type" in config.values else [Layer(config)]
+                if not (overlay_kind(config) or "architectures" in config.values or _may_be_data(config.values)):
+                    yield Layer(config)
 
 
 def with_option_files(job: Job) -> Job:

@@ -132,7 +132,7 @@ class Preparation:
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())
         words = [*overlays.values(), *self.given.words, *(word for pair in pairs for word in ("--substitute", pair))]
-        words += ["--python", interpreter.current().executable] * (interpreter.current() != interpreter.OURS)
+        words += ["--python", python] if (python := interpreter.other_executable()) else []
         return words + ["--trust-remote-code"] * self.trusts_remote_code
 
     def _as_launched(self, start: Start, hardware: Hardware, count: int | None) -> tuple[str | None, int | None]:
@@ -163,8 +163,7 @@ class Preparation:
         launchers = [*filter(None, [self.given.launcher if launchers else hardware.launcher]), *launchers]
         launchers = launchers if job.cwd == self.cwd.resolve() else [str(self.cwd / each) for each in launchers]
         job, count = spread_over_gpus(job, launchers, hardware.devices, stand_ins)
-        python = None if interpreter.current() == interpreter.OURS else interpreter.current().executable
-        job = replace(job, trusts_remote_code=self.trusts_remote_code, python=python)
+        job = replace(job, trusts_remote_code=self.trusts_remote_code, python=interpreter.other_executable())
         if self.static:
             return Prepared(job)
         device = hardware.device or ("ipu" if job.is_for_ipus else None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from diagnose.jobs import sharding_files
 from diagnose.jobs.config_file import read_config
-from diagnose.jobs.job import Job
+from diagnose.jobs.job import Job, imported_modules
 from diagnose.jobs.launching import slurm
 from diagnose.jobs.launching.start import Start
 from diagnose.records.errors import UsageError
@@ -48,6 +48,11 @@ def _visible_gpus(start: Start) -> int | None:
     return len(listed.split(",")) if listed and listed != "-1" else in_slurm
 
 
+def _starts_its_own_ranks(job: Job) -> bool:
+    names = {name for each in job.sources.values() for name in imported_modules(each)}
+    return {"torch.multiprocessing", "torch.distributed"} <= names
+
+
 def _processes(start: Start) -> tuple[int | None, int]:
     """And their machines."""
     if start.launcher is None and start.is_slurm_step:
@@ -61,7 +66,8 @@ def launch_of(job: Job) -> Launch | None:
     """Read anew each time, since a fix may have edited the files."""
     start, files = job.start, [job.configs[file].values for file in job.launcher]
     if not (files or start.launcher or start.is_slurm_step):
-        return None
+        gpus = _visible_gpus(start)
+        return Launch(processes=gpus) if gpus and gpus > 1 and _starts_its_own_ranks(job) else None
     says_how_many = bool(files) and start.launcher is None
     if start.launcher == "accelerate":
         has_own = files and sharding_files.is_accelerate_config(files[0])

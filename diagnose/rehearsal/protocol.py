@@ -49,6 +49,11 @@ class Request:
     rank_variables: dict[str, str] = field(default_factory=dict)  # What a launcher would tell its first process.
     has_ranks: bool = False  # One does launch it.
 
+    @property
+    def ranks(self) -> int:
+        """The processes that share the data."""
+        return int(self.rank_variables.get("WORLD_SIZE", 1))
+
 
 @dataclass
 class Reply:

@@ -19,23 +19,19 @@ from diagnose.rehearsal.modes import ModeName
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.runner import variables
 from diagnose.runner.connection import Connection, NoServer
-from diagnose.system import SYSTEM
+from diagnose.system import SYSTEM, interpreter
 
 DEFAULT_TIMEOUT = 120.0
-
-
-def _needs(job: Job | None) -> tuple[str | None, dict[str, str]]:
-    return (job.python, variables.for_server(job.start.environment)) if job else (None, {})
 
 
 class Rehearser:
     """Owns one server, which pays for the heavy imports once and starts on them at once."""
 
-    def __init__(
-        self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False, first: Job | None = None
-    ) -> None:
-        """A job that needs another interpreter than the `first`, or another Hub cache, gets a new server."""
-        self._needs = _needs(first)
+    # The server's interpreter, if it is not ours, and its variables. A job that needs others gets a new server.
+    _needs: tuple[str | None, Mapping[str, str]] = (None, {})
+
+    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False) -> None:
+        self._needs = interpreter.other_executable(), {}
         self.allows_unguarded = allows_unguarded
         self._options = ["--fork"] * fork
         self._connection: Connection | None = None
@@ -69,7 +65,7 @@ class Rehearser:
         ram_cap: int | None = None,
     ) -> list[Reply]:
         """One rehearsal for each mode or sample, side by side."""
-        if self._needs != (needs := _needs(job)):
+        if self._needs != (needs := (job.python, variables.for_server(job.start.environment))):
             self.close()
             self._needs = needs
         start, count = job.start, target.count if target and target.kind != "ipu" else None

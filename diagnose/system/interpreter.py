@@ -66,6 +66,10 @@ def current() -> Interpreter:
     return _current.get()
 
 
+def other_executable() -> str | None:
+    return None if current() == OURS else current().executable
+
+
 @contextmanager
 def using(interpreter: Interpreter) -> Iterator[None]:
     token = _current.set(interpreter)

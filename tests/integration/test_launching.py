@@ -92,6 +92,7 @@ def test_a_job_gets_the_same_findings_and_figures_however_it_is_launched(launch,
         answers["--python"] = launch("run.sh", session=other, python="env")
 
     assert [each.code for each in expected.findings] == ["eval-too-rare"]
+    assert "has only 9" in expected.findings[0].message  # Each of the 2 ranks takes 3 batches in each of 3 epochs.
     assert expected.memory.ranks.devices == 2
     assert {way: answer(each) for way, each in answers.items()} == dict.fromkeys(answers, answer(expected))
     assert "in the job's own interpreter" in answers["--python"].rehearsal

@@ -2,6 +2,7 @@ import shlex
 
 import pytest
 
+import diagnose
 from diagnose.cli.app import run
 from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.inputs.preparation import Preparation
@@ -64,6 +65,15 @@ def test_accelerates_flags_go_over_its_file(flags, expected, prepare):
 
     sharding = launch_of(prepared.job).sharding
     assert (prepared.target.count, str(sharding), sharding.precision) == expected
+
+
+@pytest.mark.parametrize(("script", "count"), [("import torch.distributed, torch.multiprocessing", 2), ("a = 1", None)])
+def test_a_plain_script_uses_its_gpus_only_if_it_spawns(script, count, prepare, tmp_path):
+    (tmp_path / "train.py").write_text(script)
+
+    target = prepare("CUDA_VISIBLE_DEVICES=0,1 python train.py").target
+
+    assert (target and target.count) == count
 
 
 def test_accelerates_default_config_counts_and_is_never_edited(prepare, tmp_path):
@@ -146,3 +156,26 @@ def test_the_command_line_takes_a_command(prepare, tmp_path, monkeypatch, capsys
 
     assert run(["check", "--static", "--format", "json", "--", "torchrun", "-m", "pkg.train"]) == 0
     assert '"pkg/train.py"' in capsys.readouterr().out
+
+
+OLD_ARGUMENT = 'from transformers import TrainingArguments\nTrainingArguments("out", evaluation_strategy="no")\n'
+
+
+def test_the_api_takes_a_command_and_a_shell_script(prepare, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pkg/train.py").write_text(OLD_ARGUMENT)
+    (tmp_path / "run.sh").write_text("cd pkg\npython train.py")
+
+    for job in (["torchrun", "-m", "pkg.train"], "run.sh"):
+        assert [(each.file, each.line) for each in diagnose.check(job, static=True).findings] == [("pkg/train.py", 2)]
+
+
+def test_the_plugin_takes_a_command_and_a_shell_script(pytester):
+    pytester.makepyfile(train=OLD_ARGUMENT)
+    pytester.makefile(".sh", run="python train.py")
+    pytester.makeini("[pytest]\ndiagnose_jobs =\n  run.sh --static\n  --static -- torchrun train.py")
+
+    outcome = pytester.runpytest("-k", "setup")
+
+    outcome.assert_outcomes(failed=2)
+    outcome.stdout.fnmatch_lines(["*setup-unknown-argument*train.py:2*"] * 2)

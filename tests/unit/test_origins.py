@@ -103,6 +103,12 @@ def test_a_value_is_pointed_at_and_changed_where_it_is_written(files, arguments,
     assert [each.text for each in after.values()] == [each.text.replace("64", "8") for each in before.values()]
 
 
+def test_a_file_of_data_is_not_taken_for_options(tmp_path):
+    files = {"train.py": 'Loader(load("rows.yaml"))', "rows.yaml": "rows:\n  - my kettle has not arrived"}
+
+    assert loaded(files, "", tmp_path)[0].job.configs == {}
+
+
 def test_an_option_that_also_sets_something_else_is_left_alone(tmp_path):
     script = CLICK.format(default=64) + "    Optimizer(lr=0.1 * rows)\n"
     program, call = loaded({"train.py": script}, "", tmp_path)

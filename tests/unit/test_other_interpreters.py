@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 import subprocess
 import sys
 import venv
@@ -36,6 +37,7 @@ NOT_LENT = {
     "memray",
 }
 NEWER = {
+    "a possessive pattern",
     *("tomllib", "enum.StrEnum", "enum.ReprEnum", "datetime.UTC", "contextlib.chdir", "hashlib.file_digest"),
     *("itertools.batched", "operator.call", "sys.exception", "math.cbrt", "math.exp2", "math.sumprod", "ast.TryStar"),
     *("asyncio.TaskGroup", "asyncio.timeout", "asyncio.Runner", "inspect.getmembers_static", "re.NOFLAG"),
@@ -65,6 +67,8 @@ def too_new(text):
                 used |= {module, *(f"{module}.{each.name}" for each in names)}
             case ast.Attribute(value=holder, attr=name):
                 used |= {f".{name}", f"{getattr(holder, 'id', '')}.{name}"}
+            case ast.Constant(value=str(text)) if re.search(r"(?<!\\)[\])][*+?]\+|\(\?>", text):
+                used.add("a possessive pattern")
             case ast.Name(id=name):
                 used.add(name)
             case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), keywords=keywords):
@@ -96,7 +100,9 @@ def test_the_code_that_runs_there_needs_neither_a_newer_python_nor_our_dependenc
     assert {path: names for path, names in faults.items() if names} == {}
 
 
-@pytest.mark.parametrize("text", ["from typing import Self", "import tomllib", "w.catch_warnings(action='ignore')"])
+@pytest.mark.parametrize(
+    "text", ["from typing import Self", "import tomllib", "p = '[a]*+'", "w.catch_warnings(action='ignore')"]
+)
 def test_that_check_notices_what_is_newer(text):
     assert too_new(text)
 

@@ -254,6 +254,7 @@ class Shell:
             variables[name] = [*old, *self._expander.words(given[0].named)]
         else:
             variables[name] = [joined([*old[:1], self._expander.word(*given)])]
+        self._scope.exported |= {name} & os.environ.keys()
         self.assigned.append(f"{name}={joined(variables[name]).text}")
 
     def _declare(self, node: Node) -> None:

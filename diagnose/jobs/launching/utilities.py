@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from diagnose.jobs.launching.launchers import is_launch
 from diagnose.jobs.launching.words import Word, joined, texts
 
 _NUMBERS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
@@ -31,6 +32,8 @@ def output(words: Sequence[Word], cwd: Path) -> Word | None:
             return Word.of(os.path.realpath(cwd / path))
         case "date", [form] if form.startswith("+"):
             return Word.of(time.strftime(form[1:].replace("%N", "0"), time.localtime(_BEGUN)))
+        case "which" | "command", [name] if is_launch([Word(name)]):
+            return Word.of(name)
         case "hostname", []:
             return Word.of("localhost")
         case "nproc", []:

@@ -7,6 +7,8 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -100,6 +102,13 @@ class _Variables:
                 raise
         return self.values[name]
 
+    def delete(self, original: Any, environment: Any, name: Any) -> None:
+        is_ours = self.are_set and self._code.called_by_user(through=("os", "collections")) and name in self.values
+        with suppress(KeyError) if is_ours else nullcontext():
+            original(environment, name)
+        if is_ours:
+            del self.values[name]
+
     def _is_required(self) -> bool:
         """A plain script that only asks whether there is a launcher is told that there is none."""
         _, frame = next(self._code.frames())
@@ -113,13 +122,14 @@ class _Variables:
 def install(hooks: Hooks, request: Request, code: JobCode, device: Tracer | None) -> None:
     variables, wrap = _Variables(request, code), hooks.wrap
     wrap(os._Environ, "__getitem__")(variables.look_up)
+    wrap(os._Environ, "__delitem__")(variables.delete)
     if not dist.is_available():
         return
     _exchange_with_oneself(hooks, code, device)
 
     def join(size: int | None = None) -> None:
         variables.are_set = True
-        join_group(size or int(os.environ.get("WORLD_SIZE") or variables.values["WORLD_SIZE"]), device)
+        join_group(size or int(os.environ.get("WORLD_SIZE") or request.ranks), device)
 
     @wrap(dist, "init_process_group")
     def init(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -145,5 +155,8 @@ def install(hooks: Hooks, request: Request, code: JobCode, device: Tracer | None
     )
 
     @wrap(torch.multiprocessing, "spawn", "start_processes")
-    def first_process(original: Any, fn: Any, args: Any = (), *_: Any, **__: Any) -> None:
+    def first_process(original: Any, fn: Any, args: Any = (), *others: Any, **options: Any) -> Any:
+        if not code.called_by_user():
+            return original(fn, args, *others, **options)
         fn(0, *args)
+        return SimpleNamespace(join=lambda *_, **__: True)
