@@ -150,8 +150,10 @@ def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Se
     command: CommandLine = CommandLine.of(cwd, words, arguments, is_launch=True)
     command = _shell_script(*script, command) if script else command
     start = command.start
-    if not start.cwd.is_dir():
-        raise UsageError(f"The job runs in {start.cwd}, which is no folder here. Check it where its files are.")
+    if not os.path.isdir(start.cwd):
+        raise UsageError(
+            f"The job runs in {str(start.cwd)[:200]}, which is no folder here. Check it where its files are."
+        )
     job = _tool_job(command) if start.tool else with_option_files(replace(_script_job(start, cwd), command=command))
     return replace(job, name=script[0] if script else job.name, checked_from=cwd)
 

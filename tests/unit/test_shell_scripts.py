@@ -85,6 +85,8 @@ def test_exports_and_cd_reach_the_job(read, tmp_path):
         ("python train.py --a 1\npython train.py --a 2", "lines 1, 2. Name the one to check, as in run.sh:1"),
         ("A=1\nif true; then\npython train.py 'a", "cannot be read as a shell script at line"),
         ("f() { f; }; f", "too much"),
+        ('A=(1); while :; do A+=("${A[@]}"); done', "too much"),
+        ("A=1\rpython train.py\r", "CR alone"),
         ("#SBATCH --mem=lots\npython train.py", "--mem is 'lots'"),
         ("python train.py".encode("utf-16"), "UTF-16"),
     ],

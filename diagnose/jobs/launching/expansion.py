@@ -13,7 +13,9 @@ from pathlib import Path
 from diagnose.jobs.launching.syntax import Node
 from diagnose.jobs.launching.words import COMPUTED, Word, joined
 
-_LONGEST = 100_000  # Characters of a word, or words of a list.
+_LONGEST = 20_000  # Characters of a word, or words of a list.
+_LONGEST_TO_MATCH = 500
+_MOST_WORK = 2_000_000  # Characters of all expansions together.
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -53,9 +55,14 @@ class Scope:
         return made.get(name, self.variables.get(name, []))
 
 
+class TooMuch(Exception):
+    """The script does more than can be followed in a moment."""
+
+
 class Expander:
     def __init__(self, scope: Callable[[], Scope], output_of: Callable[[Node], Word]) -> None:
         self._scope, self._output_of = scope, output_of
+        self._work = 0
         self.unset: list[str] = []  # Variables that stood alone, and so left no word.
 
     def word(self, *nodes: Node) -> Word:
@@ -82,7 +89,8 @@ class Expander:
         words = [joined(group) for group in groups if any(each.text or each.span for each in group)]
         self.unset += [each.unset for group in groups for each in group if each.unset and not words]
         if len(words) == 1 and node.kind in ("word", "concatenation") and re.search(r"(?<![\\=])\*", node.text):
-            matches = [] if re.search("['\"]", node.text) else glob.glob(words[0].text, root_dir=self._scope().cwd)
+            is_plain = not re.search("['\"]", node.text) and sum("*" in each for each in words[0].text.split("/")) == 1
+            matches = glob.glob(words[0].text, root_dir=self._scope().cwd) if is_plain else []
             words = [Word.of(each) for each in sorted(matches)] or words
         span = node.word.origins[0], node.word.origins[-1] + 1
         is_alone = len(words) == 1 and span[0] >= 0 and span[1] - span[0] == len(node.text)
@@ -101,6 +109,9 @@ class Expander:
                     yield from self._pieces(child, is_quoted)
             case "simple_expansion" | "expansion":
                 for number, word in enumerate(self._expansion(node)):
+                    self._work += len(word.text) + 10
+                    if self._work > _MOST_WORK:
+                        raise TooMuch
                     yield from [None] * bool(number)
                     yield word, not is_quoted
             case "command_substitution":
@@ -167,7 +178,8 @@ class Expander:
             return values[first:][:count] if is_array else [value.part(first).part(0, count)]
         middle = next((number for number, each in enumerate(rest) if each.kind == "/"), len(rest))
         pattern, new = self.word(*rest[:middle]), self.word(*rest[middle + 1 :])
-        changed = None if is_array or "$" in pattern.text else _changed(value.text, sign, pattern.text, new.text)
+        is_beyond = is_array or "$" in pattern.text or len(value.text) > _LONGEST_TO_MATCH
+        changed = None if is_beyond else _changed(value.text, sign, pattern.text, new.text)
         return beyond if changed is None else [replace(Word.of(changed), unset="" if values else name)]
 
     def number(self, node: Node) -> Word:

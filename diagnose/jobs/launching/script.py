@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from diagnose.jobs.command import CommandLine, Given, spelt
+from diagnose.jobs.launching.expansion import TooMuch
 from diagnose.jobs.launching.launchers import KNOWN, read_command
 from diagnose.jobs.launching.shell import Reached, Shell
 from diagnose.jobs.launching.start import Start
@@ -39,6 +40,10 @@ class ShellScript(CommandLine):
     def _decode(self) -> str:
         if b"\0" in self.raw:
             raise UsageError(f"{self.path.name} is binary or UTF-16, which a shell cannot run. Save it as UTF-8.")
+        if b"\r" in self.raw and b"\n" not in self.raw:
+            raise UsageError(
+                f"{self.path.name} ends its lines with CR alone, which a shell cannot run. Save it with LF."
+            )
         self._mark = codecs.BOM_UTF8 * self.raw.startswith(codecs.BOM_UTF8)
         return self.raw.decode("utf-8-sig", errors="surrogateescape")
 
@@ -54,8 +59,12 @@ class ShellScript(CommandLine):
         shell = Shell(self.path.name, replace(self._outer, arguments=()))
         try:
             shell.read(Word(self.text, tuple(range(len(self.text)))), self.path, self._outer.arguments)
-        except RecursionError:
-            raise UsageError(f"{self.path.name} is nested too deeply. Give its launch command after `--`.") from None
+        except (TooMuch, RecursionError):
+            raise UsageError(
+                f"{self.path.name} does too much to follow on paper. Give its launch command after `--`."
+            ) from None
+        except (OSError, ValueError) as error:  # It names a path that no system takes.
+            raise UsageError(f"{self.path.name} cannot be followed: {str(error)[:100]}. Correct that first.") from None
         finally:
             remember_arguments(shell.assigned)
         for each in shell.reached:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from diagnose.jobs.launching import slurm, utilities
-from diagnose.jobs.launching.expansion import Expander, Scope, unknown
+from diagnose.jobs.launching.expansion import Expander, Scope, TooMuch, unknown
 from diagnose.jobs.launching.launchers import is_launch, program_of, unwrapped
 from diagnose.jobs.launching.start import Start
 from diagnose.jobs.launching.syntax import Node, parse
@@ -78,13 +78,10 @@ class Shell:
         with _landing("exit", "return", "break", "continue"):
             self._run(parse(source, path.name))
 
-    def _too_much(self) -> UsageError:
-        return UsageError(f"{self._name} does too much to follow on paper. Give its launch command after `--`.")
-
     @contextmanager
     def _deeper(self) -> Iterator[None]:
         if self._depth >= _DEEPEST:
-            raise self._too_much()
+            raise TooMuch
         self._depth += 1
         try:
             yield
@@ -127,7 +124,7 @@ class Shell:
     def _run(self, node: Node, more: Sequence[Node] = ()) -> Truth:
         self._steps += 1
         if self._steps > _MOST_STEPS:
-            raise self._too_much()
+            raise TooMuch
         match node.kind:
             case "command":
                 return self._command(node, more)
