@@ -8,7 +8,7 @@ from diagnose.engine.assess import Assessment, Assessor, Found, Key
 from diagnose.engine.verify import Verdict, judge
 from diagnose.fixes.patch import Patch
 from diagnose.jobs.job import Job
-from diagnose.jobs.source import Edit
+from diagnose.jobs.source import Edit, Generated
 from diagnose.privacy.sorting import DataSorter
 from diagnose.probe import Candidate
 from diagnose.records.errors import UsageError
@@ -124,7 +124,7 @@ class Repair:
         tracked.fix = Fix(
             candidate.summary, candidate.safe, original.diff(fixed), verdict.status, reason=verdict.reason
         )
-        if fixed.command and fixed.command is not original.command:
+        if isinstance(fixed.command, Generated) and fixed.command is not original.command:
             tracked.fix.command = fixed.command.text.strip()
             tracked.fix.reason = verdict.reason or "it changes the command line, so --fix cannot write it"
         if after and verdict.status == "verified":

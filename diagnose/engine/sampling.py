@@ -1,12 +1,12 @@
 """Decides which samples a job is measured on: larger ones while the answer is in doubt and they are cheap."""
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from diagnose.inputs.dialects.recipe import recipe_of
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of
+from diagnose.jobs.libraries import is_installed
 from diagnose.jobs.program import Program
 from diagnose.memory.device.target import Target
 from diagnose.memory.host.bounds import Constant, large_constants
@@ -82,7 +82,7 @@ class Sampler:
                 repetition.turns, repetition.is_bounded = None, True
         if first.main_source and Forecast(study).peak("estimate") > study.ram:
             self._try_constants(study)
-        if first.main_source and DATA in Forecast(study).causes and importlib.util.find_spec("memray"):
+        if first.main_source and DATA in Forecast(study).causes and is_installed("memray"):
             self._attribute(study)
         return study
 

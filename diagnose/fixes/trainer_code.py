@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from diagnose.fixes.editor import Editor, together
 from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.config_file import ConfigFile
+from diagnose.jobs.origins import InCommand, Origin, Origins, is_written
 from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.records.evidence import Site, TrainerSetup
@@ -46,11 +47,23 @@ class TrainerCode:
             return self.program.argument(self.arguments_call, name)
         return self.program.option_default(name)
 
+    def _origin(self, name: str) -> Origin | None:
+        """Where an option, a file or the command line gives a training argument."""
+        program, name = self.program, self._spelling(name)
+        calls = [self.arguments_call] if self.arguments_call else program.calls_at(self.setup.arguments_built.site)
+        found = next(filter(None, (Origins(program).of_keyword(call, name) for call in calls)), None)
+        is_parsed = self.arguments_call is None and program.on_command_line(name)
+        return found or (InCommand(program.job.command, name) if program.job.command and is_parsed else None)
+
     def is_given(self, name: str) -> bool:
         in_file = self._comes_from_file(name) and site_in_file(self.program, name)
-        return bool(self.setting(name) or self.program.on_command_line(name) or in_file)
+        elsewhere = in_file or is_written(self._origin(name))
+        return bool(self.setting(name) or self.program.on_command_line(name) or elsewhere)
 
     def setting_site(self, *names: str) -> Site | None:
+        for origin in filter(is_written, map(self._origin, names)):
+            if site := Origins(self.program).site(origin):
+                return site
         for name in filter(self._comes_from_file, names):
             if site := site_in_file(self.program, name):
                 return site
@@ -72,6 +85,8 @@ class TrainerCode:
         program, call = self.program, self.arguments_call
         if program.job.argument_file is None or program.on_command_line(name):
             return False
+        if isinstance(self._origin(name), InCommand):
+            return False
         if call is None:
             return True
         given = program.argument(call, name)
@@ -84,6 +99,8 @@ class TrainerCode:
             return command.set({name: value})
         if self.arguments_call:
             return self.editor.set_keyword(self.arguments_call, name, value)
+        if origin := self._origin(name):
+            return self.editor.set_origin(origin, value)
         if default := self.setting(name):
             return self.editor.replace(default, self.editor.literal(value, default))
         holder = self.given("args")

@@ -4,6 +4,7 @@ import ast
 
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import TrainerCode
+from diagnose.jobs.origins import Origins
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
 from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
@@ -41,14 +42,15 @@ class JobCode:
         if self.trainer:
             return self.trainer.setting_site(self._batch_setting)
         size = self.program.argument(self.loader, "batch_size", 1) or self.loader
-        return self.program.site(size) if size else self.section.site
+        return Origins(self.program).site_of(size) if size else self.section.site
 
     def set_rows(self, rows: int) -> list[Edit]:
         """A Trainer's accumulation goes up to match."""
         if self.trainer is None:
             has_size = self.loader is not None and "batch_size" in self.program.keywords(self.loader)
             if self.loader and not has_size and (size := self.program.argument(self.loader, "batch_size", 1)):
-                return self.editor.replace(size, str(rows))
+                origin = Origins(self.program).of(size)
+                return self.editor.set_origin(origin, rows) if origin else self.editor.replace(size, str(rows))
             return self.editor.set_keyword(self.loader, "batch_size", rows) if has_size else []
         if self.section.kind != "training":
             return self.trainer.set(**{self._batch_setting: rows})

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib import metadata
 
 from diagnose.fixes.editor import Editor, together
+from diagnose.jobs.libraries import installed
 from diagnose.probe import Candidate
 
 from ..device_memory.job_code import JobCode
@@ -61,7 +61,7 @@ def lighter_loading(overload: Overload) -> Iterator[Candidate]:
         yield from [] if trace.ranks or load.cause == "model" or not overload.is_on_cuda else _built_on_gpu(overload)
         return
     # Before version 5, "cuda" is the same GPU for every rank.
-    is_own_gpu = overload.forecast.processes == 1 or not metadata.version("transformers").startswith("4.")
+    is_own_gpu = overload.forecast.processes == 1 or not installed("transformers").startswith("transformers 4.")
     may_place = overload.is_on_cuda and is_own_gpu and not is_sharded
     direct = code.editor.set_keyword(code.loading, "device_map", "cuda") if may_place else []
     if load.cause == "model":  # The GPU has no room for it as it is.

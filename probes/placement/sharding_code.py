@@ -20,7 +20,9 @@ class ShardingCode:
         self._program, self._editor, self._now = program, Editor(program), spread.ranks.sharding
         ranks, setup, job = spread.ranks, spread.load.section.trainer, program.job
         self._trainer = TrainerCode(program, setup) if setup else None
-        self._file = job.configs.get(job.launcher[-1] if ranks.origin == "launcher" else ranks.file or "")
+        self._file = job.configs.get(
+            job.launcher[-1] if ranks.origin == "launcher" and job.launcher else ranks.file or ""
+        )
         self._is_accelerates = self._file is not None and is_accelerate_config(self._file.values)
         self._fallback = ranks.site
 

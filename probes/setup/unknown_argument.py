@@ -30,6 +30,7 @@ from diagnose.fixes.trainer_code import argument_file, set_in_file, site_in_file
 from diagnose.jobs.config_file import REMOVED
 from diagnose.jobs.history import DROPPED_ARGUMENTS, FLAGS_TURNED_VALUES, RENAMED_ARGUMENTS
 from diagnose.jobs.libraries import installed
+from diagnose.jobs.origins import InCommand, Origins
 from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Site
@@ -125,7 +126,8 @@ def _outside_the_source(program: Program, name: str, renamed: str | None) -> tup
     """For an argument on the command line, or in the file that the script reads."""
     command, file, name = program.job.command, argument_file(program), name.replace("-", "_")
     if command and name in command.settings:
-        site, edits = None, command.rename(name, renamed) if renamed else command.remove(name)
+        site = Origins(program).site(InCommand(command, name))
+        edits = command.rename(name, renamed) if renamed else command.remove(name)
     elif file and (site := site_in_file(program, name)):
         edits = file[0].rename(name, renamed, file[1]) if renamed else set_in_file(program, {name: REMOVED})
     else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import REMOVED, ConfigFile, KeyPath, value_at, with_value
-from diagnose.jobs.source import Edit
+from diagnose.jobs.source import Edit, Generated
 from diagnose.records.errors import UsageError
 from diagnose.records.evidence import Site
 
@@ -73,12 +73,14 @@ class Keys:
 
     def site(self, key: str) -> Site | None:
         if self.is_from_command(key):
-            return self.command.site
+            return self.command.site_of(self._settings[key]) if key in self._settings else self.command.site
         return self.file.site(*_path(key)) if self.file else None
 
     def error(self, key: str, problem: str) -> UsageError:
         site = self.site(key)
-        where = "The command line" if site == self.command.site else f"{self.name}:{site.line}" if site else self.name
+        name = self.command.path.name if self.is_from_command(key) else self.name
+        is_typed = isinstance(self.command, Generated) and site == self.command.site
+        where = "The command line" if is_typed else f"{name}:{site.line}" if site else self.name
         return UsageError(f"{where}: {problem}")
 
     def bad(self, key: str, allowed: str, hint: str = "") -> UsageError:

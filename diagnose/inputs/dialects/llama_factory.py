@@ -1,6 +1,5 @@
 """LLaMA-Factory's configs, for supervised fine-tuning and pretraining, and those of its `v1` trainer."""
 
-import importlib.util
 import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,6 +8,7 @@ from diagnose.inputs.dialects.arguments import read_arguments, without_own_metri
 from diagnose.inputs.dialects.dialect import Dialect, lora_options
 from diagnose.inputs.dialects.keys import as_number
 from diagnose.inputs.dialects.plan import Plan, eight_bits, four_bits
+from diagnose.jobs import libraries
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.libraries import FLASH_PACKAGES
 from diagnose.memory.host.record import HOST_DATA
@@ -29,7 +29,7 @@ class _Factory(Dialect):
     def _registry(self, name: str) -> tuple[Mapping[str, Any], str | None]:
         """A file that describes data sets, or why it cannot be read."""
         try:
-            return read_config(self.keys.command.path.parent / name, name).values, None
+            return read_config(self.keys.command.start.cwd / name, name).values, None
         except UsageError as error:
             return {}, str(error).split(". ")[0]
 
@@ -95,7 +95,7 @@ class LlamaFactory(_Factory):
         if self.target is None or name not in FLASH_PACKAGES:
             return name
         is_likely_there = not self.target.is_here and self.target.capability >= (8, 0)
-        is_installed = is_likely_there or importlib.util.find_spec(FLASH_PACKAGES[name]) is not None
+        is_installed = is_likely_there or libraries.is_installed(FLASH_PACKAGES[name])
         return name if self.target.kind == "cuda" and is_installed else None
 
     def _sources(self, key: str) -> list[DataSource]:

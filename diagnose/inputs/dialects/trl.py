@@ -41,6 +41,10 @@ class Trl(Dialect):
         keys = self.keys
         if other := next(filter(keys.is_written, OF_OTHER_TRAINERS), None):
             raise self.refuse(other, "SFT and DPO")
+        if (stage := keys.command.start.stage) in ("sft", "dpo"):
+            return stage == "dpo"
+        if stage:
+            raise keys.error("model_name_or_path", f"this is a job for {stage.upper()}. diagnose checks SFT and DPO.")
         # The command that runs a recipe says which trainer it is for. The recipe only hints at that.
         hints = f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}"
         if keys.is_written("beta") and not _DPO_NAME.search(hints) and (other_name := _OTHER_NAMES.search(hints)):

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tomllib
 from dataclasses import replace
-from importlib import metadata, resources
+from importlib import resources
 from typing import Any
 
 from diagnose.memory.device.target import DEFAULT_CONTEXT, IPU_CAPACITY, Target
 from diagnose.records.errors import UsageError
 from diagnose.records.sizes import GIB, MIB, format_size, parse_size
+from diagnose.system import interpreter
 
 _QUERY = ("--query-gpu=name,memory.total,memory.reserved,compute_cap", "--format=csv,noheader,nounits")
 
@@ -125,7 +126,5 @@ def _version(text: str) -> tuple[int, int]:
 
 
 def _installed_version() -> tuple[int, int] | None:
-    try:
-        return _version(metadata.version("torch"))
-    except metadata.PackageNotFoundError:
-        return None
+    version = interpreter.current().version_of("torch")
+    return _version(version) if version else None

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from diagnose.jobs.magics import HOOK
 from diagnose.jobs.model_work import MODEL_WORK, calls_any
@@ -74,7 +75,7 @@ def _pauses(node: ast.AST) -> bool:
 
 def watch_attempts(tree: ast.Module, file: str) -> ast.Module:
     """Every line keeps its number."""
-    tries = [node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.TryStar) and node.handlers]
+    tries: list[Any] = [node for node in ast.walk(tree) if getattr(node, "handlers", None)]
     suppressing = [
         node
         for node in ast.walk(tree)

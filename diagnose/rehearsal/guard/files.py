@@ -11,10 +11,13 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from diagnose.rehearsal.core import Hooks, Refused, Shadow
 from diagnose.system import SYSTEM
+
+if TYPE_CHECKING:
+    from typing import Self
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _READERS = ("stat", "access", "readlink")
@@ -212,7 +215,7 @@ class _Listing(Iterator[Any]):
     def __next__(self) -> Any:
         return next(self._entries)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

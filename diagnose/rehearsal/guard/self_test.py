@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _CONTENT = b"decoy"
@@ -15,7 +15,8 @@ def decoys(folder: Path) -> Iterator[Callable[[], list[str]]]:
     """Enter before the process is confined, with a new folder that lies out of bounds. Gives what finds the holes."""
     folder.mkdir()
     with ExitStack() as stack:
-        stack.enter_context(chdir(folder))  # The path of a Unix socket must be short.
+        stack.callback(os.chdir, os.getcwd())
+        os.chdir(folder)  # The path of a Unix socket must be short.
         Path("file").write_bytes(_CONTENT)
         listeners = [
             stack.enter_context(_listener(*each))

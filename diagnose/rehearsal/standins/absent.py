@@ -1,8 +1,11 @@
 """What an outline binds to the names of a statement that failed, so that the job can go on without it."""
 
-from typing import Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from diagnose.records.evidence import Stop
+
+if TYPE_CHECKING:
+    from typing import Self
 
 T = TypeVar("T")
 
@@ -20,12 +23,12 @@ class Absent:
     def __init__(self, cause: Stop | None) -> None:
         self.__cause = cause
 
-    def __getattr__(self, name: str) -> Self:
+    def __getattr__(self, name: str) -> "Self":
         if name.startswith("_"):
             raise AttributeError(name)
         return self
 
-    def _itself(self, *_: Any, **__: Any) -> Self:
+    def _itself(self, *_: Any, **__: Any) -> "Self":
         return self
 
     def _fail(self, *_: Any) -> NoReturn:

@@ -5,13 +5,16 @@ import json
 import os
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from diagnose.memory.ipu.fields import CONFIG_NAME, FIELDS, effective
 from diagnose.memory.ipu.records import Change, ConfigUse
 from diagnose.records.evidence import Built
 from diagnose.rehearsal.core import JobCode, needing
 from diagnose.rehearsal.standins.absent import require
+
+if TYPE_CHECKING:
+    from typing import Self
 
 _POSITIONAL = (
     *("replication_factor", "inference_replication_factor", "gradient_accumulation_steps", "layers_per_ipu"),
@@ -67,7 +70,7 @@ class Config:
         self.use.changes.append(Change(name, _plain(value), origin, self.code.site()))
 
     @classmethod
-    def _loaded(cls, method: str, given: Any, keywords: dict[str, Any], file: str | None = None) -> Self:
+    def _loaded(cls, method: str, given: Any, keywords: dict[str, Any], file: str | None = None) -> "Self":
         config = cls(**given)
         vars(config)["use"] = replace(config.use, built=Built(method, cls.code.site()), file=file)
         for name in filter(FIELDS.__contains__, keywords):  # Others are dropped without a word.
@@ -75,20 +78,20 @@ class Config:
         return config
 
     @classmethod
-    def _from_file(cls, method: str, path: str, keywords: dict[str, Any]) -> Self:
+    def _from_file(cls, method: str, path: str, keywords: dict[str, Any]) -> "Self":
         given, file = cls.code.files.read_json(path)
         return cls._loaded(method, given, keywords, file)
 
     @classmethod
-    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Self:
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> "Self":
         return cls._loaded("from_dict", config_dict, kwargs)
 
     @classmethod
-    def from_json_file(cls, json_file: Any) -> Self:
+    def from_json_file(cls, json_file: Any) -> "Self":
         return cls._from_file("from_json_file", cls.code.files.located(json_file), {})
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Self:
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> "Self":
         name = require(pretrained_model_name_or_path)
         with needing("IPU config", name):
             path = cls.code.files.located(name)
@@ -110,11 +113,11 @@ class Config:
         for name, _, value in (pair.partition("=") for pair in text.split(",")):
             self.change(name, _parsed(value, effective(self.use).get(name)), "overrides")
 
-    def train(self) -> Self:
+    def train(self) -> "Self":
         self.mode = "training"
         return self
 
-    def eval(self) -> Self:
+    def eval(self) -> "Self":
         self.mode = "inference"
         return self
 

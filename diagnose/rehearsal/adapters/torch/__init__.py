@@ -2,7 +2,17 @@
 
 import torch
 
-from diagnose.rehearsal.adapters.torch import allocator, devices, distributed, loaders, moves, precision, steps, weights
+from diagnose.rehearsal.adapters.torch import (
+    allocator,
+    devices,
+    distributed,
+    group,
+    loaders,
+    moves,
+    precision,
+    steps,
+    weights,
+)
 from diagnose.rehearsal.adapters.torch.functions import Functions
 from diagnose.rehearsal.core import Hooks
 from diagnose.rehearsal.events import JobStarts
@@ -32,5 +42,5 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
         precision.install(hooks, code, judge, device)
         if device:
             allocator.install(hooks, code, device)
-        if device and rehearsal.rank:
-            distributed.install(hooks, device)
+        group.install(hooks, rehearsal.request, code, device)
+        distributed.install(hooks, code, device, rehearsal.rank)

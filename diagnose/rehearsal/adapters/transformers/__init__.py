@@ -60,7 +60,7 @@ def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers
     with hooks.giving("steps"):
         arguments.install(hooks, evidence)
         trainers.install(mode, arguments, quantizers)
-        training.install(hooks, mode, evidence, code, events, trainers)
+        training.install(hooks, mode, evidence, code, events, trainers, rehearsal.request.ranks)
         accumulation.install(hooks, mode, evidence, events)
     with hooks.giving("evaluations"):
         evaluation.install(hooks, mode, evidence, code, events, trainers)

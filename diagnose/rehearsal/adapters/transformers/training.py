@@ -29,18 +29,24 @@ def _evaluates_last_step() -> bool:
 
 
 class _Shortener(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, hooks: Hooks, mode: Mode, evidence: Evidence, events: Events, run: Run) -> None:
+    def __init__(self, hooks: Hooks, mode: Mode, evidence: Evidence, events: Events, run: Run, ranks: int) -> None:
         self._hooks, self._mode, self._evidence, self._events, self._run = hooks, mode, evidence, events, run
+        self._ranks = ranks
         self._epoch_batches: int | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         batches = self._epoch_batches = length_of(train_dataloader)
         with self._hooks.observing("the evaluation schedule"):
+            per_epoch = batches and math.ceil(batches / self._ranks / args.gradient_accumulation_steps)
+            total, interval = state.max_steps, state.eval_steps
+            if self._ranks > 1 and per_epoch and args.max_steps <= 0:  # The Trainer here takes itself to be alone.
+                total = math.ceil(args.num_train_epochs * per_epoch)
+                interval = math.ceil(total * args.eval_steps) if 0 < (args.eval_steps or 0) < 1 else interval
             self._run.schedule = schedule = full_schedule(
-                total_steps=state.max_steps,
-                steps_per_epoch=batches and math.ceil(batches / args.gradient_accumulation_steps),
+                total_steps=total,
+                steps_per_epoch=per_epoch,
                 strategy=plain(args.eval_strategy),
-                interval=int(state.eval_steps) if state.eval_steps else None,
+                interval=int(interval) if interval else None,
                 delay=args.eval_delay or 0,
                 on_start=args.eval_on_start,
                 evaluates_last_step=_evaluates_last_step(),
@@ -70,7 +76,9 @@ def _note_dropped_columns(trainer: Any, run: Run) -> None:
         run.trainer.dropped_columns = [column.name for column in run.trainer.columns if column.name not in kept]
 
 
-def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events, trainers: Trainers) -> None:
+def install(
+    hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events, trainers: Trainers, ranks: int
+) -> None:
     @hooks.wrap(Trainer, "train")
     def train(original: Any, self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         is_own = code.files.shadow.was_written(os.path.join(str(resume_from_checkpoint), "trainer_state.json"))
@@ -80,7 +88,7 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
         run, horizon = trainers.new_run(self, trains=True), self.args.max_steps * self.args.gradient_accumulation_steps
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
         has_own_code = any(map(code.function_site, (self.compute_loss, self.model.forward))) or self.compute_loss_func
-        self.add_callback(shortener := _Shortener(hooks, mode, evidence, events, run))
+        self.add_callback(shortener := _Shortener(hooks, mode, evidence, events, run, ranks))
         with events.during(Training(run, tokenizer, horizon if horizon > 0 else None, not has_own_code)):
             try:
                 return original(self, resume_from_checkpoint, *args, **kwargs)
