@@ -11,9 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.child import extensions
-from diagnose.rehearsal.protocol import Reply, Request, decode, encode
+from diagnose.rehearsal.protocol import Request, decode, encode
 from diagnose.runner.caches import use_private_caches
 from diagnose.runner.supervisor import Supervisor
 from diagnose.system.scratch import remove_scratch
@@ -22,6 +21,11 @@ _ALWAYS = ("torch", "transformers.trainer", "transformers.trainer_seq2seq", "dat
 # Slow to import, and with no effect on import that a job could want to configure first.
 _IF_USED = {
     "trl": "trl.trainer.sft_trainer",
+    "lightning": "lightning",
+    "pytorch_lightning": "pytorch_lightning",
+    "timm": "timm",
+    "torchvision": "torchvision",
+    "diffusers": "diffusers.pipelines.pipeline_utils",
     "sentence_transformers": "sentence_transformers",
     "sklearn.metrics": "sklearn.metrics",
     "sklearn.model_selection": "sklearn.model_selection",
@@ -64,7 +68,6 @@ def main() -> None:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
         _preload(_ALWAYS)
         extensions()
-        encode(Reply(Evidence()))  # So that no child has to build the serialiser.
     while True:
         batch = [decode(Request, part) for part in requests.get().split(b"\t")]
         if supervisor.fork:
@@ -73,7 +76,3 @@ def main() -> None:
             gc.enable()
         replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")
         replies.flush()
-
-
-if __name__ == "__main__":
-    main()

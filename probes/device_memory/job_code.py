@@ -4,6 +4,7 @@ import ast
 
 from diagnose.fixes.editor import Editor, together
 from diagnose.fixes.trainer_code import TrainerCode
+from diagnose.jobs.origins import Origins
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
 from diagnose.memory.device.trace import CONSTANT, LoadedModel, Section, Tokenizing
@@ -58,7 +59,7 @@ class JobCode:
         if self.trainer:
             return self.trainer.setting_site(self._batch_setting)
         size = self.program.argument(self.loader, "batch_size", 1) or self.loader
-        return self.program.site(size) if size else self.section.site
+        return Origins(self.program).site_of(size) if size else self.section.site
 
     @property
     def accumulates(self) -> bool:
@@ -72,6 +73,8 @@ class JobCode:
         if self.loader and "batch_size" in self.program.keywords(self.loader):
             return self.editor.set_keyword(self.loader, "batch_size", rows)
         size = self.program.argument(self.loader, "batch_size", 1)
+        if size and (origin := Origins(self.program).of(size)):
+            return self.editor.set_origin(origin, rows)
         return self.editor.replace(size, str(rows)) if size else []
 
     def set_rows(self, rows: int) -> list[Edit]:

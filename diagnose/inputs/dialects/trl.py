@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, cast, get_args
 
 from diagnose.inputs.dialects.arguments import asks_for_evaluation, read_arguments
 from diagnose.inputs.dialects.dialect import DTYPES, Dialect, lora_options
@@ -44,6 +44,12 @@ class Trl(Dialect):
         keys = self.keys
         if other := next(filter(keys.is_written, _NOT_MODELLED), None):
             raise self.refuse(other, _MODELLED)
+        if stage := keys.command.start.stage:
+            if (method := next((each for each in get_args(Method) if each.lower() == stage), None)) is None:
+                raise keys.error(
+                    "model_name_or_path", f"this is a job for {stage.upper()}. diagnose checks {_MODELLED}."
+                )
+            return cast(Method, method)
         hints = set(
             re.findall("[a-z]+", f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}".lower())
         )
