@@ -64,6 +64,18 @@ class EvaluationSchedule:
     estimated: bool
 
 
+@dataclass
+class LearningRate:
+    """Of one optimizer, over the full run."""
+
+    optimizer: str
+    total_steps: int
+    steps: list[int]  # An even selection, from 0.
+    rates: list[float]
+    is_limit: bool = False  # The job may leave its loop earlier.
+    estimated: bool = False
+
+
 TokenKind = Literal["text", "special", "end", "ignored", "label"]
 TargetKind = Literal["special", "token after it", "token before it", "another token", "class", "no such class"]
 
@@ -114,6 +126,7 @@ class Pictures:
     host_stacks: list[HostStack] = field(default_factory=list)
     schedules: list[EvaluationSchedule] = field(default_factory=list)
     example: list[TokenRow] = field(default_factory=list)
+    learning_rates: list[LearningRate] = field(default_factory=list)
 
 
 @dataclass

@@ -30,6 +30,7 @@ from diagnose.records.evidence import Run
 from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow
 from .label_code import labels_site, settings_named
+from .marker_code import markers, respelt
 
 _WARNING_SHARE = 0.2
 
@@ -48,7 +49,13 @@ def _empty_rows(run: Run) -> tuple[int, int]:
     ), targets.rows
 
 
-def _limits(program: Program, length: int) -> list[ast.Constant]:
+def has_empty_rows(run: Run) -> bool:
+    """Enough of them for a warning."""
+    empty, rows = _empty_rows(run)
+    return empty > 0 and empty >= _WARNING_SHARE * rows
+
+
+def limits(program: Program, length: int) -> list[ast.Constant]:
     """The constants that cut rows to this length."""
     bounds = [node.upper for node in program.nodes(ast.Slice) if node.upper]
     bounds += [value for _, value in settings_named(program, "max_length")]
@@ -65,7 +72,7 @@ def check(case: Case) -> Iterator[Problem]:
         code = code_of(case, run)
         limit = run.trainer.arguments.get("max_length") if run.trainer and run.trainer.rows_given else None
         length = limit or (run.targets.longest_row if run.targets else 0)
-        constants = _limits(program, length)
+        constants = limits(program, length)
         room = (run.model.max_positions if run.model else None) or 2**20
         candidates = [
             Candidate(
@@ -76,14 +83,21 @@ def check(case: Case) -> Iterator[Problem]:
             for longer in dict.fromkeys(min(length * factor, room) for factor in (2, 4, 8, 16))
             if longer > length
         ]
+        marker = next(markers(program), None) if empty == rows and not (constants or limit) else None
+        if empty == rows:  # Whichever cause is less likely gets the last tries.
+            guesses = [each for each in respelt(program) if each.edits]
+            candidates = guesses if marker else candidates[: 3 if guesses else None] + guesses
         extent = "No row has a" if empty == rows else f"{empty:,} of {rows:,} rows have no"
         cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
+        cause = " The response marker may be tokenized differently inside a row." if marker else cause
         yield Problem(
             f"{extent} supervised token.{cause}",
             program.site(constants[0])
             if constants
             else code.setting_site("max_length")
             if code and limit
+            else program.site(marker[0])
+            if marker
             else labels_site(program, run),
             advice="Have the collator mask some tokens: check `mlm_probability`, and which tokens count as special."
             if run.model and run.model.masked_lm

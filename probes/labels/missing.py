@@ -33,6 +33,7 @@ from ..shared import code_of, crash_text, subject_of
 from . import keras_missing
 from .effects import loss_is_computed
 from .label_code import model_call
+from .no_head import base_model_call
 
 _SYMPTOMS = re.compile(
     r"did not return a loss|NoneType|KeyError: '(loss|labels?)'|decoder_input|only for scalar outputs"
@@ -88,6 +89,8 @@ def check(case: Case) -> Iterator[Problem]:
     for run in (each for each in case.evidence.training_runs if not each.fitting):
         has_labels = run.labels_passed or (any("label" in key for key in run.batch_keys) and run.trainer)
         if run.backward_passes or run.losses or has_labels or not _SYMPTOMS.search(crash_text(case, run)):
+            continue
+        if base_model_call(case, run):
             continue
         if run.returned_loss or (
             not run.trainer and run.returned_loss is None and "decoder" not in crash_text(case, run)

@@ -40,6 +40,39 @@ _CAUSES = {
 }
 
 
+def _attached(program: Program, node: ast.expr) -> str | None:
+    """`loss` for `torch.tensor(loss.item(), requires_grad=True)` and the like. None if nothing here cuts the graph."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=inner, attr="detach" | "item" | "requires_grad_" | "numpy" | "tolist")):
+            pass
+        case ast.Attribute(value=inner, attr="data"):
+            pass
+        case ast.Call(func=ast.Attribute(value=inner, attr="cpu" | "clone" | "to")):
+            return _attached(program, inner)
+        case ast.Call(args=[inner, *_]) if last_name(node) in ("tensor", "Variable", "FloatTensor", "Tensor", "float"):
+            if isinstance(inner, ast.List) and inner.elts:
+                return f"torch.stack([{', '.join(_attached(program, e) or program.text(e) for e in inner.elts)}])"
+        case _:
+            return None
+    return _attached(program, inner) or Editor(program).operand(inner)
+
+
+def _reattached(program: Program, site: Site | None) -> Iterator[Candidate]:
+    """A loss that was cut from the graph is often made to require a gradient again, which hides the error."""
+    editor = Editor(program)
+    wraps = [
+        call for call in program.nodes(ast.Call) if "requires_grad" in (*program.keywords(call), last_name(call)[:-1])
+    ]
+    flags = [node for node in program.nodes(ast.Assign) if last_name(node.targets[0]) == "requires_grad"]
+    for call in dict.fromkeys(
+        [*program.calls_at(site), *(each for each in wraps if "loss" in program.text(each).lower())]
+    ):
+        if text := _attached(program, call):
+            flagged = (each for each in flags if each.lineno == (program.statement(call).end_lineno or 0) + 1)
+            edits = editor.replace(call, text) + [edit for each in flagged for edit in editor.remove_statement(each)]
+            yield Candidate("Keep the result in the graph.", edits)
+
+
 def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterator[Candidate]:
     editor = Editor(program)
     if cut == "checkpoint":
@@ -49,15 +82,16 @@ def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterato
         for options in program.nodes(ast.Dict):
             if entry := program.entries(options).get("use_reentrant"):
                 yield Candidate(summary, editor.replace(entry.value, "False"))
+    if cut in ("detach", None):
+        yield from _reattached(program, site)
     here = [
         node
         for node in program.nodes(ast.Attribute)
         if site and node.end_lineno == site.line and program.site(node).file == site.file
     ]
     for node in here if cut == "detach" else ():
-        whole = program.parent(node) if node.attr == "detach" else node
-        if node.attr in ("data", "detach") and isinstance(whole, ast.expr):
-            yield Candidate("Keep the result in the graph.", editor.replace(whole, program.text(node.value)))
+        if node.attr == "data":
+            yield Candidate("Keep the result in the graph.", editor.replace(node, program.text(node.value)))
     for call in program.calls("no_grad", "inference_mode") if cut == "no_grad" and site else ():
         block = program.statement(call)
         if site and block.lineno <= site.line <= (block.end_lineno or 0) and last_name(call) == "no_grad":

@@ -15,7 +15,7 @@ loss.backward(); optimizer.step(); optimizer.zero_grad()  # good
 ```
 
 ## Fix safety
-Unsafe, since more tensors learn. Only the order of the calls has an automatic fix.
+Unsafe, since more tensors learn. Only the order of the statements has an automatic fix.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run
 
+from ..optimization.tensors_left_out import reordered
 from ..shared import listed, subject_of
 
 
@@ -35,6 +36,11 @@ def _clear_after_step(program: Program) -> Iterator[Candidate]:
         if step := next((each for each in steps if program.parent(each) is program.parent(clear)), None):
             edits = together(editor.remove_statement(clear), editor.insert_after(step, program.text(clear)))
             yield Candidate("Clear the gradients after the step.", edits)
+
+
+def _made_later(case: Case) -> list[Candidate]:
+    stale = (each for each in case.evidence.optimization.optimizers if each.outsiders)
+    return [candidate for each in stale for candidate in reordered(case.program, each)]
 
 
 def _fault(case: Case, run: Run) -> tuple[str, str] | None:
@@ -64,13 +70,14 @@ def check(case: Case) -> Iterator[Problem]:
                 advice=fault[1],
                 subject=subject_of(case, run),
                 evidence={"backward_passes": run.backward_passes, "steps_with_gradients": run.steps_with_gradients},
-                candidates=list(_clear_after_step(case.program)) if cleared else [],
+                candidates=list(_clear_after_step(case.program)) if cleared else _made_later(case),
             )
 
 
 def _effect(case: Case) -> Effect:
     steps = sum(run.steps_with_gradients for run in case.evidence.training_runs)
-    return Effect(steps > 0, {"steps_with_gradients": steps})
+    left_out = sum(w.has_gradient and not w.in_optimizer for run in case.evidence.training_runs for w in run.weights)
+    return Effect(steps > 0, {"steps_with_gradients": steps, "tensors_left_out": left_out})
 
 
 RULE = Rule("labels-not-optimized", __doc__, check, _effect, needs_full_shape=True)

@@ -19,6 +19,7 @@ row["label"] = row["stars"] - 1  # good
 Unsafe, since it changes what the classes mean.
 """
 
+import re
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
@@ -31,6 +32,8 @@ from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow
 from .label_code import classifier_call, counted_runs, label_column, label_expressions, labels_site, model_variable
 
+_SYMPTOMS = re.compile("out of bounds|between|Class values must be")
+
 
 def _outside(loss: Loss, targets: Targets) -> list[float]:
     if loss.kind == "regression" or (loss.kind == "classes" and loss.target_is_float):
@@ -41,7 +44,11 @@ def _outside(loss: Loss, targets: Targets) -> list[float]:
     return [value for value in targets.values if not 0 <= value <= highest]
 
 
-def _resize(case: Case) -> Iterator[Candidate]:
+def has_label_outside(run: Run) -> bool:
+    return bool(run.losses and run.targets and _outside(run.losses[0], run.targets))
+
+
+def resized(case: Case) -> Iterator[Candidate]:
     target = model_variable(case.program)
     added = case.program.calls("add_special_tokens", "add_tokens")
     last = max([target, *added], key=lambda node: node.lineno) if target else None
@@ -56,7 +63,7 @@ def _candidates(case: Case, run: Run, loss: Loss, targets: Targets) -> Iterator[
     column = label_column(run)
     name = editor.quote(column.name, code.call) if code and code.call and column else None
     if run.model and (run.model.causal or run.model.encoder_decoder or run.model.masked_lm):
-        yield from _resize(case)
+        yield from resized(case)
         return
     if lowest > 0 and highest - lowest < max(loss.classes, 2) and not targets.per_token:
         summary = "Number the classes from 0."
@@ -77,9 +84,7 @@ def _candidates(case: Case, run: Run, loss: Loss, targets: Targets) -> Iterator[
 def check(case: Case) -> Iterator[Problem]:
     for run, loss, targets in counted_runs(case):
         outside = _outside(loss, targets)
-        if not outside or (
-            loss.failed and "out of bounds" not in crash_text(case, run) and "between" not in crash_text(case, run)
-        ):
+        if not outside or (loss.failed and not _SYMPTOMS.search(crash_text(case, run))):
             continue
         lowest, highest = targets.values[0], targets.values[-1]
         allowed = "0 to 1" if loss.kind == "binary" else f"0 to {loss.classes - 1}"
@@ -99,7 +104,7 @@ def check(case: Case) -> Iterator[Problem]:
                 run.forward_site,
                 advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
                 subject=subject_of(case, run),
-                candidates=list(_resize(case)),
+                candidates=list(resized(case)),
                 explains_crash=True,
             )
 

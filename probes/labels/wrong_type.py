@@ -20,9 +20,11 @@ row["labels"] = [0.0, 1.0, 1.0]  # good
 Unsafe, since the type decides which loss is used.
 """
 
+import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
+from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Loss, Run
 
@@ -32,7 +34,7 @@ from .label_code import label_column, label_expressions, labels_site, loss_call,
 
 
 def _wanted_type(run: Run, loss: Loss, crash: str) -> str | None:
-    if not loss.failed or "out of bounds" in crash:
+    if not loss.failed or "out of bounds" in crash or "Class values must be" in crash:
         return None
     one_for_each_row = loss.target_shape == loss.output_shape[:1] and loss.classes > 1
     if loss.target_is_float:
@@ -86,9 +88,7 @@ def check(case: Case) -> Iterator[Problem]:
                     explains_crash=True,
                 )
             elif loss.kind != "classes" and _differs_by_an_axis(loss):
-                call = loss_call(case.program, loss)
-                longer = call.args[len(loss.target_shape) > len(loss.output_shape)] if call else None
-                edits = Editor(case.program).append(longer, ".squeeze(-1)") if longer else []
+                ways = [Editor(case.program).append(each, ".squeeze(-1)") for each in _longer(case.program, loss)]
                 outcome = "" if loss.failed else ", so every output is compared with every target"
                 yield Problem(
                     f"The outputs have shape {loss.output_shape} and the targets {loss.target_shape}{outcome}.",
@@ -96,9 +96,20 @@ def check(case: Case) -> Iterator[Problem]:
                     advice="Give the outputs and the targets the same shape.",
                     subject=subject_of(case, run),
                     evidence=evidence,
-                    candidates=[Candidate("Drop the extra axis.", edits)],
+                    candidates=[Candidate("Drop the extra axis.", edits) for edits in ways],
                     explains_crash=loss.failed,
                 )
+
+
+def _longer(program: Program, loss: Loss) -> list[ast.expr]:
+    """The expressions that may have the extra axis, the likeliest first."""
+    is_target = len(loss.target_shape) > len(loss.output_shape)
+    differences = (node for node in program.nodes(ast.BinOp) if isinstance(node.op, ast.Sub))
+    if "subtraction" in loss.function and (
+        node := next((n for n in differences if program.site(n) == loss.site), None)
+    ):
+        return [node.right, node.left] if is_target else [node.left, node.right]
+    return [call.args[is_target]] if (call := loss_call(program, loss)) else []
 
 
 def _differs_by_an_axis(loss: Loss) -> bool:

@@ -40,6 +40,14 @@ def counts(title: str, high: float, unit: int = 1, whole: bool = True) -> Axis:
     return Axis(title, high, {value * unit: _short(value, step) for value in values})
 
 
+def rates(title: str, high: float) -> Axis:
+    """For numbers far below 1, with room above the highest."""
+    high = high or 1e-3
+    unit = 10.0 ** math.floor(math.log10(high))
+    values = counts(title, 1.08 * high / unit, whole=False).labels
+    return Axis(title, 1.08 * high, {value * unit: f"{value * unit:.2g}".replace("e-0", "e-") for value in values})
+
+
 def _short(value: float, step: float) -> str:
     for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if value >= size and step >= 1e4:

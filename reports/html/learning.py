@@ -7,7 +7,7 @@ from diagnose.records.result import Result
 
 from ..versions import When, versions
 from ..words import count
-from . import axes, example
+from . import axes, example, learning_rate
 from .shapes import Dot, Figure, Panel, Plot, tip
 
 
@@ -37,4 +37,5 @@ def _schedules(result: Result) -> Iterator[Figure]:
 
 def figures(result: Result) -> Iterator[Figure]:
     yield from example.figures(result)
+    yield from learning_rate.figures(result)
     yield from _schedules(result)

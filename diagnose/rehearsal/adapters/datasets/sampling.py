@@ -8,14 +8,15 @@ import datasets
 import numpy as np
 
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.core import Hooks, Mode
+from diagnose.rehearsal.core import Events, Hooks, Mode
+from diagnose.rehearsal.events import Derived
 from diagnose.rehearsal.standins.representatives import representatives
 from diagnose.rehearsal.standins.row_maps import redirect, spread, stretch
 
 _MEDIA_SHARE = 10  # Decoding images and audio is slow, so such data gets a smaller sample.
 
 
-def install(hooks: Hooks, mode: Mode, evidence: Evidence) -> None:
+def install(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> None:
     nested = False
 
     def sampled(dataset: Any) -> tuple[Any, Any] | None:
@@ -29,6 +30,13 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence) -> None:
     def in_process(kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs | {"num_proc": None, "cache_file_name": None, "new_fingerprint": uuid.uuid4().hex}
 
+    def derived(method: str, source: Any, result: Any, is_sampled: bool = False) -> Any:
+        return result if nested else events.announce(Derived(method, source, result, is_sampled)).result
+
+    @hooks.wrap(datasets.Dataset, "remove_columns")
+    def remove_columns(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        return derived("remove_columns", self, original(self, *args, **kwargs))
+
     @hooks.wrap(datasets.Dataset, "shuffle", "train_test_split")
     def note_seed(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         options = inspect.signature(original).bind(self, *args, **kwargs).arguments
@@ -39,20 +47,23 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence) -> None:
     @hooks.wrap(datasets.Dataset, "map")
     def map_sample(original: Any, self: Any, function: Any = None, *args: Any, **kwargs: Any) -> Any:
         if nested or (found := sampled(self)) is None:
-            return original(self, function, *args, **in_process(kwargs))
+            return derived("map", self, original(self, function, *args, **in_process(kwargs)))
         positions, places = found
         if kwargs.get("with_indices") or args[:1] == (True,):
             function = _with_true_indices(function, positions, bool(kwargs.get("with_rank")))
         result = original(spread(self, positions), function, *args, **in_process(kwargs))
         if len(result) == len(positions):
-            return redirect(self, result, places.__getitem__)
+            return derived("map", self, redirect(self, result, places.__getitem__), is_sampled=True)
         evidence.lengths_estimated = True
-        return stretch(result, len(result) * len(self) // len(positions))
+        return derived("map", self, stretch(result, len(result) * len(self) // len(positions)), is_sampled=True)
 
     @hooks.wrap(datasets.Dataset, "filter")
     def filter_sample(original: Any, self: Any, function: Any = None, *args: Any, **kwargs: Any) -> Any:
-        nonlocal nested
         found = sampled(self)
+        return derived("filter", self, filtered(original, self, found, function, args, kwargs), found is not None)
+
+    def filtered(original: Any, self: Any, found: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        nonlocal nested
         before, nested = nested, True  # `filter` calls `map`.
         try:
             if found is None:

@@ -10,10 +10,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from diagnose.records.evidence import IGNORE_INDEX, Evidence, LossKind
+from diagnose.rehearsal.adapters.torch import by_hand
 from diagnose.rehearsal.adapters.torch.moves import Places, on_cpu
 from diagnose.rehearsal.core import Events, JobCode, phase
-from diagnose.rehearsal.core.tensors import HALF, producer_of
-from diagnose.rehearsal.events import Creation, Detach, LossComputed
+from diagnose.rehearsal.core.tensors import HALF
+from diagnose.rehearsal.events import Creation, Detach, Divergence, LossComputed
 from diagnose.rehearsal.standins import lean_loss
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -45,7 +46,9 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
             self._handlers |= dict.fromkeys((torch.Tensor.numpy, torch.Tensor.__array__), self._to_numpy)
         if events.is_heard(LossComputed):
             self._handlers |= dict.fromkeys(_LOSS_FUNCTIONS, self._loss)
-            self._handlers |= dict.fromkeys((torch.gather, torch.Tensor.gather), self._gather)
+            self._handlers |= dict.fromkeys(by_hand.READERS, self._by_hand)
+        if events.is_heard(Divergence):
+            self._handlers[F.kl_div] = self._divergence
         if events.is_heard(Detach):
             self._handlers |= dict.fromkeys(_LEAVE_THE_GRAPH, self._leave_graph)
 
@@ -97,16 +100,17 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
                 loss.value = function(output, target, *args, **options)
         return loss.value
 
-    def _gather(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """It may be a language model's cross entropy, written out by hand."""
-        picked, given = function(*args, **kwargs), dict(zip(("input", "dim", "index"), args, strict=False)) | kwargs
-        scores, index = given["input"], given["index"]
-        is_per_token = scores.dim() == 3 and given["dim"] in (-1, 2) and index.shape == (*scores.shape[:2], 1)
-        if is_per_token and producer_of(scores.grad_fn).startswith("LogSoftmax") and self._code.called_by_user():
-            loss = LossComputed("log_softmax and gather", "classes", scores.flatten(0, 1), index.flatten())
-            loss.is_unreduced, loss.inside_library, loss.value = True, False, picked
-            self._events.announce(loss)
-        return picked
+    def _by_hand(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        loss = by_hand.READERS[function](*args, **kwargs) if torch.is_grad_enabled() else None
+        if loss is None or not self._code.called_by_user(through=("torch",)):
+            return function(*args, **kwargs)
+        with self._events.during(loss), phase("loss"):
+            loss.value = function(*args, **kwargs)
+        return loss.value
+
+    def _divergence(self, function: Any, scores: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._events.announce(Divergence(scores))
+        return function(scores, *args, **kwargs)
 
     def _leave_graph(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if args and getattr(args[0], "grad_fn", None) is not None and self._code.called_by_user():

@@ -1,12 +1,14 @@
 """Loss scalers, autocast and compilation, which are off or different without their GPU, and are judged all the same."""
 
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from diagnose.rehearsal.core import Hooks, JobCode, Judge
+from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge
+from diagnose.rehearsal.events import ScalerCall
 from diagnose.rehearsal.standins import compiling
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -40,7 +42,7 @@ def _judge(judge: Judge, optimizer: Any, allows_float16: bool) -> None:
             judge.cannot_judge("whether this torch can unscale bfloat16 gradients is not known")
 
 
-def install(hooks: Hooks, code: JobCode, judge: Judge, device: Tracer | None) -> None:
+def install(hooks: Hooks, code: JobCode, events: Events, judge: Judge, device: Tracer | None) -> None:
     wrap, precision = hooks.wrap, judge.precision
     kind = judge.target.kind if judge.target else "cuda"
     in_force: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -53,17 +55,28 @@ def install(hooks: Hooks, code: JobCode, judge: Judge, device: Tracer | None) ->
             in_force.add(self)
             precision.scales_loss = True
 
+    def announced(call: ScalerCall, is_the_jobs: bool) -> AbstractContextManager[Any]:
+        is_on = call.scaler in in_force or call.scaler.is_enabled()
+        return events.during(call) if is_on and is_the_jobs else nullcontext()
+
+    @wrap(torch.amp.GradScaler, "scale", "update")
+    def scale_or_update(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        with announced(ScalerCall(self, original.__name__), code.called_by_user()):
+            return original(self, *args, **kwargs)
+
     @wrap(torch.amp.GradScaler, "unscale_")
     def unscale(original: Any, self: Any, optimizer: Any) -> Any:
         if self in in_force:
             _judge(judge, optimizer, allows_float16=False)
-        return original(self, optimizer)
+        with announced(ScalerCall(self, "unscale_", optimizer), code.called_by_user()):
+            return original(self, optimizer)
 
     @wrap(torch.amp.GradScaler, "step")
     def step(original: Any, self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if self in in_force:  # A fused optimizer unscales for itself, and the scaler only looks for infinities.
             _judge(judge, optimizer, allows_float16=getattr(optimizer, "_step_supports_amp_scaling", False))
-        return original(self, optimizer, *args, **kwargs)
+        with announced(ScalerCall(self, "step", optimizer), code.called_by_user()):
+            return original(self, optimizer, *args, **kwargs)
 
     imitates = device is not None and kind != "cpu"
     if imitates:

@@ -21,6 +21,11 @@ class LossCall:
     target: Any
     weights: Any = None  # The gradient that reached each unreduced term.
     reached_by_backward: bool = False
+    is_guess: bool = False
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.loss.kind != "classes" and self.loss.output_shape != self.loss.target_shape
 
     def effective_target(self) -> Any:
         if self.weights is None or self.weights.shape != self.target.shape or self.target.is_floating_point():

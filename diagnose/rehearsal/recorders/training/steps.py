@@ -11,12 +11,12 @@ from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode, Mode
 from diagnose.rehearsal.core.models import describe_model, library_model
 from diagnose.rehearsal.core.tensors import HALF, tensors_in
-from diagnose.rehearsal.recorders.training.gradients import upstream_parameters
+from diagnose.rehearsal.recorders.training.gradients import parameters_of, upstream_parameters
 from diagnose.rehearsal.recorders.training.inferences import Inferences
 from diagnose.rehearsal.recorders.training.losses import LossCall, describe_loss, shifted
 from diagnose.rehearsal.recorders.training.passes import Pass, count_random_layers
 from diagnose.rehearsal.recorders.training.run import RunObserver
-from diagnose.rehearsal.recorders.training.scan import Batch
+from diagnose.rehearsal.recorders.training.scan import Batch, find_link
 
 _COSTLY_LOGITS = 50_000_000  # A step with more takes seconds even on a twin, so one has to do.
 
@@ -36,6 +36,7 @@ class Steps:
         self._calls: list[LossCall] = []
         self._detached: dict[Site, set[int]] = {}
         self._largest_logits = 0
+        self._steps_on_gradients = False
         events.on(on.OptimizerMade, self._optimizers.append)
         events.on(on.TokenizerMade, lambda made: self._tokenizers.append(made.tokenizer))
         events.on(on.Training, self._training)
@@ -48,6 +49,7 @@ class Steps:
         events.on(on.Detach, self._detach)
         events.on(on.Backward, self._backward)
         events.on(on.OptimizerStep, self._optimizer_step)
+        events.on(on.OptimizerStepped, self._optimizer_stepped)
         events.on(on.TrainingStep, self._training_step)
         events.on(on.JobEnds, self._finish)
 
@@ -133,12 +135,14 @@ class Steps:
     def _loss(self, computed: on.LossComputed) -> Iterator[None]:
         if (source := self._current) is None:
             return
-        source.scored = True
+        source.scored |= not computed.is_guess
         are_tensors = torch.is_tensor(computed.output) and torch.is_tensor(computed.target)
         if not (source.with_gradients and torch.is_grad_enabled() and are_tensors):
             return
+        call = LossCall(describe_loss(computed), source, computed.target.detach().clone(), is_guess=computed.is_guess)
+        if call.is_guess and not (call.broadcasts or any(find_link(batch, call) for batch in reversed(self._batches))):
+            return
         self._largest_logits = max(self._largest_logits, computed.output.numel())
-        call = LossCall(describe_loss(computed), source, computed.target.detach().clone())
         call.loss.site = self._code.site()
         self._calls = [*self._calls[-63:], call]
         yield
@@ -147,6 +151,8 @@ class Steps:
             call.reached_by_backward = not computed.failed
         elif computed.value.requires_grad:
             computed.value.register_hook(lambda gradient: self._loss_reached(call, gradient))
+        else:
+            call.reached_by_backward = call.is_guess  # One-hot targets have no gradient of their own.
 
     def _loss_reached(self, call: LossCall, gradient: Any) -> None:
         call.reached_by_backward = True
@@ -185,6 +191,9 @@ class Steps:
     def _add_step(self, observer: RunObserver, passes: list[Pass], calls: list[LossCall]) -> None:
         observer.gradients.detached |= self._detached
         self._passes, self._calls = [], []
+        certain, guesses = ([call for call in calls if call.is_guess is kind] for kind in (False, True))
+        guesses = [call for call in guesses if call.reached_by_backward or call.loss.failed]
+        calls = certain + [call for call in guesses if call.broadcasts or call.loss.failed or not certain]
         observer.add_step(passes, calls, self._batches)
 
     def _describe_weights(self, observer: RunObserver) -> None:
@@ -193,11 +202,16 @@ class Steps:
         observer.run.optimizer = self._optimizers[-1].built if self._optimizers else None
 
     def _optimizer_step(self, step: on.OptimizerStep) -> None:
+        self._steps_on_gradients = any(each.grad is not None for each in parameters_of(step.optimizer))
+
+    def _optimizer_stepped(self, step: on.OptimizerStepped) -> None:
+        """A step with a closure has its gradients only now, and some optimizers clear theirs as they step."""
         if observer := self._trainer_run or self._own_loop:
-            parameters = [each for group in step.optimizer.param_groups for each in group["params"]]
+            parameters = parameters_of(step.optimizer)
             self._evidence.precision.has_half_weights |= any(each.dtype in HALF for each in parameters)
             observer.run.optimizer_steps += 1
-            observer.run.steps_with_gradients += any(each.grad is not None for each in parameters)
+            has_gradients = self._steps_on_gradients or any(each.grad is not None for each in parameters)
+            observer.run.steps_with_gradients += has_gradients
 
     def _training_step(self, step: on.TrainingStep) -> None:
         if self._mode.trims_batches and self._largest_logits > _COSTLY_LOGITS:

@@ -1,0 +1,19 @@
+"""Places in the user's code."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Site:
+    """A line of the user's code. In a notebook, lines count through all code cells."""
+
+    file: str
+    line: int
+
+
+@dataclass
+class Built:
+    """An object, and the line that made it."""
+
+    class_name: str
+    site: Site | None = None

@@ -1,0 +1,31 @@
+"""What the rules of this probe read."""
+
+from collections.abc import Iterator
+
+from diagnose.probe import Case
+from diagnose.records.data import Data, TrainingData
+from diagnose.records.evidence import Run
+
+from ..shared import subject_of
+
+
+def why_not_the_users(case: Case) -> str | None:
+    """A config may name no data, or data that could not be read. The labels probe then says so."""
+    recipe = case.program.job.recipe
+    left_out = recipe.left_out("labels", case.evidence) if recipe else None
+    return left_out.reason if left_out else None
+
+
+def data_of(case: Case) -> Data:
+    return Data() if why_not_the_users(case) else case.evidence.data
+
+
+def training_sets(case: Case) -> Iterator[tuple[str, Run, TrainingData]]:
+    """Each with its subject."""
+    for data in data_of(case).training:
+        run = case.evidence.runs[data.run]
+        yield subject_of(case, run), run, data
+
+
+def trains(case: Case) -> bool:
+    return any(run.backward_passes for run in case.evidence.runs)
