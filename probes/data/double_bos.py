@@ -57,9 +57,9 @@ def _candidates(program: Program) -> Iterator[Candidate]:
     for node in program.nodes(ast.BinOp):
         if isinstance(node.op, ast.Add) and last_name(node.left) in ("bos_token", "cls_token"):
             yield Candidate("Leave the BOS to the tokenizer.", editor.replace(node, program.text(node.right)))
-    for node in program.nodes(ast.keyword):
-        if node.arg == "add_bos_token":
-            yield Candidate("Have the tokenizer add no BOS.", editor.replace(node.value, "False"))
+    for keyword in program.nodes(ast.keyword):
+        if keyword.arg == "add_bos_token":
+            yield Candidate("Have the tokenizer add no BOS.", editor.replace(keyword.value, "False"))
 
 
 def check(case: Case) -> Iterator[Problem]:

@@ -40,12 +40,13 @@ def _candidates(case: Case, run: Run, padding: Padding) -> Iterator[Candidate]:
     for call in program.calls_at(site) if site != run.site or not code else ():
         given = program.argument(call, "input_ids", 0)
         is_model = "input_ids" in program.keywords(call) or not program.qualified(call.func)
-        if given and is_model and not padding.has_mask and last_name(call) not in ("to", "view", "float"):
+        mask = program.argument(call, "attention_mask", 1)
+        if given and is_model and bool(mask) == padding.has_mask and last_name(call) not in ("to", "view", "float"):
             tokenizer = tokenizer_name(program, call)
             pad = f"{tokenizer}.pad_token_id" if tokenizer else padding.pad
-            yield Candidate(
-                _SUMMARY, editor.add_keyword(call, "attention_mask", f"{editor.operand(given)}.ne({pad}).long()")
-            )
+            made = f"{editor.operand(given)}.ne({pad}).long()"
+            edits = editor.replace(mask, made) if mask else editor.add_keyword(call, "attention_mask", made)
+            yield Candidate(_SUMMARY, edits)
     if code and code.call:
         mask, ids = (editor.quote(name, code.call) for name in ("attention_mask", "input_ids"))
         method = f".map(lambda row: {{{mask}: [int(token != {padding.pad}) for token in row[{ids}]]}})"

@@ -10,10 +10,10 @@ from ..shared import subject_of
 
 
 def why_not_the_users(case: Case) -> str | None:
-    """A config may name no data, or data that could not be read. The labels probe then says so."""
+    """A config may name no data, and rows are made up for data that cannot be read here."""
     recipe = case.program.job.recipe
     left_out = recipe.left_out("labels", case.evidence) if recipe else None
-    return left_out.reason if left_out else None
+    return left_out.reason if left_out else case.evidence.made_up_data
 
 
 def data_of(case: Case) -> Data:

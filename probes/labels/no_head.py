@@ -59,12 +59,9 @@ def _tasks(run: Run) -> list[tuple[str, int | None]]:
     if "TokenClassification" in collator:
         return [("TokenClassification", None)]
     name = run.model.built.class_name if run.model else ""
-    is_encoder = bool(re.search("(?i)bert|electra", name))
-    return (
-        [("MaskedLM", None)]
-        if is_encoder
-        else [("Seq2SeqLM", None), ("CausalLM", None)][:: 1 if "T5" in name or "Bart" in name else -1]
-    )
+    if re.search("(?i)bert|electra", name):
+        return [("MaskedLM", None)]
+    return [("Seq2SeqLM" if re.search("T5|Bart|Marian|Pegasus", name) else "CausalLM", None)]
 
 
 def _candidates(case: Case, run: Run, call: ast.Call) -> Iterator[Candidate]:

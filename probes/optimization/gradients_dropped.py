@@ -37,10 +37,11 @@ def _candidates(program: Program, optimizer: Optimizer, clear: ast.Call | None) 
     step = step_call(program, optimizer)
     if step is None or clear is None:
         return
-    if len(_loops_around(program, step)) < len(_loops_around(program, clear)):
-        passes = [
-            call for call in program.calls("backward") if _loops_around(program, call) == _loops_around(program, clear)
-        ]
+    loops = _loops_around(program, clear)
+    # In a loop over the parts of one batch, the step is rightly outside.
+    reads_batches = bool(loops) and isinstance(loops[0], ast.For) and "load" in program.text(loops[0].iter).lower()
+    if reads_batches and len(_loops_around(program, step)) < len(loops):
+        passes = [call for call in program.calls("backward") if _loops_around(program, call) == loops]
         if passes:
             yield Candidate("Step after each batch.", moved(program, program.statement(step), passes[-1], after=True))
     yield Candidate(

@@ -31,7 +31,7 @@ from ..shared import code_of
 from . import schedule_length
 from .loop_code import moved, optimizers, run_of, statement_at, step_call
 from .pictures import known_rates
-from .rates import idle_share, is_judged, warmup_share
+from .rates import idle_share, warmup_share
 
 _MOST_WARMUP, _MOST_IDLE = 0.6, 0.5
 _SMOKE_STEPS, _FEWEST_STEPS = 20, 4
@@ -79,12 +79,7 @@ def _wasted(optimizer: Optimizer, rates: Rates) -> tuple[float, float]:
 def check(case: Case) -> Iterator[Problem]:
     for subject, optimizer in optimizers(case):
         rates = known_rates(case, optimizer)
-        if (
-            rates is None
-            or rates.total_steps < 2
-            or not is_judged(case, rates)
-            or schedule_length.fault(case, optimizer)
-        ):
+        if rates is None or rates.total_steps < 2 or schedule_length.fault(case, optimizer):
             continue
         warmup, idle = _wasted(optimizer, rates)
         steps = f"the run's {'at most ' * rates.is_limit}{rates.total_steps:,} steps"

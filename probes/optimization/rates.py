@@ -2,15 +2,9 @@
 
 import itertools
 
-from diagnose.probe import Case
 from diagnose.records.optimization import Rates
 
 _NEGLIGIBLE = 1e-4  # Of the highest rate.
-
-
-def is_judged(case: Case, rates: Rates) -> bool:
-    """Not where the number of steps comes from rows that were made up."""
-    return rates.is_step_count_set or not case.evidence.made_up_data
 
 
 def idle_share(rates: Rates) -> float:

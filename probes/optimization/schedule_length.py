@@ -32,7 +32,7 @@ from diagnose.records.optimization import Optimizer, Rates, Scheduler
 
 from .loop_code import moved, optimizers, statement_at, step_call, step_end, unseen_steps
 from .pictures import known_rates
-from .rates import idle_share, is_judged
+from .rates import idle_share
 
 _SIZES = {"num_training_steps": 2, "T_max": 1, "total_steps": None, "total_iters": 1}  # With their usual positions.
 _CADENCES = {"step": "optimizer step", "batch": "batch", "epoch": "epoch"}
@@ -60,7 +60,7 @@ def _meant_for(scheduler: Scheduler, rates: Rates) -> str | None:
 
 def fault(case: Case, optimizer: Optimizer) -> str | None:
     scheduler, rates = optimizer.scheduler, known_rates(case, optimizer)
-    if scheduler is None or rates is None or scheduler.calls is None or not is_judged(case, rates):
+    if scheduler is None or rates is None or scheduler.calls is None:
         return None
     if not scheduler.calls:
         is_unused = not unseen_steps(case) and rates.total_steps > 1

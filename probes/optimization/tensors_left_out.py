@@ -27,7 +27,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Optimizer
 
 from ..shared import listed
-from .loop_code import moved, optimizers, run_of, statement_at
+from .loop_code import moved, optimizers, run_of, statement_at, step_call
 
 
 def reordered(program: Program, optimizer: Optimizer) -> Iterator[Candidate]:
@@ -38,6 +38,11 @@ def reordered(program: Program, optimizer: Optimizer) -> Iterator[Candidate]:
         summary = "Make the optimizer after the model is final."
         yield Candidate(summary, moved(program, made, change, after=True))
         yield Candidate(summary, moved(program, change, made, after=False))
+        step = step_call(program, optimizer)  # The new layer may be put into the model some lines after it was made.
+        outer = (
+            (each for each in program.ancestors(step) if program.parent(each) is program.parent(made)) if step else ()
+        )
+        yield Candidate(summary, moved(program, made, next(iter(outer), None), after=False))
     elif (call := program.construction(optimizer.built)) and call.args and not sites:
         chosen = program.resolve(call.args[0])
         whole = [each for each in ast.walk(chosen) if isinstance(each, ast.Call) and last_name(each) == "parameters"]

@@ -13,7 +13,7 @@ from .shapes import Figure, Panel, Path, Plot, hover_columns, tip
 
 def _panel(when: When, drawn: LearningRate, highest: float) -> Panel:
     extent = "at most " if drawn.is_limit else "an estimated " * drawn.estimated
-    said = f"{drawn.optimizer}, up to {max(drawn.rates):.3g} in {extent}{count(drawn.total_steps, 'step')}"
+    said = f"{drawn.optimizer} in {extent}{count(drawn.total_steps, 'step')}"
     x, y = axes.counts("training (optimizer steps)", drawn.total_steps), axes.rates("learning rate", highest)
     places = [x.at(step + 1) for step in drawn.steps]
     tips = (

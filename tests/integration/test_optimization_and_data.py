@@ -4,13 +4,14 @@ import pytest
 
 from diagnose.engine.selection import Selection
 from diagnose.records.errors import ExitCode
-from support import data_jobs, optimization_jobs
+from support import data_jobs, jobs, optimization_jobs
 from support.browser import assert_drawn
 from support.jobs import changed
 from support.optimization_jobs import ACCUMULATING, LOOP
 
 FAULTS = [*optimization_jobs.OPTIMIZATION_FAULTS, *data_jobs.DATA_FAULTS]
-HEALTHY = {fault.healthy: fault.code for fault in reversed(FAULTS)}
+ELSEWHERE = {*(fault.healthy for fault in jobs.FAULTS), data_jobs.BIG}  # Or checked in a harder form below.
+HEALTHY = {fault.healthy: fault.code for fault in reversed(FAULTS) if fault.healthy not in ELSEWHERE}
 HEALTHY |= {script: name for name, script in (optimization_jobs.SUSPICIOUS | data_jobs.SUSPICIOUS).items()}
 QUICK = {"selection": Selection(ignore=["host_memory"]), "ram": 2**36}
 

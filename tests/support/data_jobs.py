@@ -134,6 +134,7 @@ DATA_FAULTS = [
     ),
     Fault("data-double-bos", _WITH_BOS, ('"text": "', '"text": tokenizer.bos_token + "'), "Dataset.from_list"),
     Fault("data-padding-unmasked", PRETRAINED, (' attention_mask=batch["attention_mask"],', ""), "output = model("),
+    Fault("data-padding-unmasked", PRETRAINED, ('["attention_mask"]', '["attention_mask"] | 1'), "output = model("),
     Fault("data-text-cut", SPLIT, ("max_length=64", "max_length=7"), "max_length"),
     Fault("data-text-cut", _WITH_BOS, ('w4"', 'w4" * 40'), "max_length"),
     Fault(
@@ -173,6 +174,12 @@ SUSPICIOUS = {
         *("train, valid = data.train_test_split(0.3, seed=0).values()\n", ""),
         *("args = ", "train, valid = prepare(data).train_test_split(0.3, seed=0).values()\nargs = "),
         *("prepare(train)", "train", "prepare(valid)", "valid"),
+    ),
+    "an adapter on an encoder": changed(
+        SPLIT,
+        "texts = ",
+        "from peft import LoraConfig, get_peft_model\n"
+        'model = get_peft_model(model, LoraConfig(target_modules=["query"], task_type="SEQ_CLS"))\ntexts = ',
     ),
     "one topic is chosen": changed(
         SPLIT, "train, valid", 'data = data.filter(lambda row: row["text"].startswith("w1"))\ntrain, valid'

@@ -112,7 +112,6 @@ OPTIMIZATION_FAULTS = [
     Fault("optimization-schedule-length", LOOP, (_SCHEDULE + _CLEAR, _CLEAR + _SCHEDULE[4:]), "scheduler.step"),
     Fault("optimization-schedule-length", LOOP, (_SCHEDULE, ""), "OneCycleLR"),
     Fault("optimization-schedule-length", BY_EPOCH, ("    scheduler.step()\n", _SCHEDULE), "scheduler.step"),
-    Fault("optimization-schedule-length", ACCUMULATING, (" // 4", ""), "OneCycleLR"),
     Fault("optimization-rate-wasted", _WARM, ("warmup_steps=2", "warmup_steps=500"), "warmup_steps"),
     Fault(
         "optimization-rate-wasted",

@@ -27,8 +27,12 @@ class Rows:
     total: int | None = None
 
 
+def _is_of_datasets(dataset: Any, kind: str) -> bool:
+    return isinstance(dataset, getattr(sys.modules.get("datasets"), kind, ()))
+
+
 def is_table(dataset: Any) -> bool:
-    return isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
+    return _is_of_datasets(dataset, "Dataset")
 
 
 def evenly(length: int, most: int) -> Any:
@@ -91,7 +95,7 @@ def _until_late(items: Iterator[Any]) -> Iterator[Any]:
 
 def _read_stream(stream: Any) -> Rows:
     stream = getattr(stream, "dataset", stream)  # accelerate wraps it.
-    if not isinstance(stream, getattr(sys.modules.get("datasets"), "IterableDataset", ())):
+    if not _is_of_datasets(stream, "IterableDataset"):
         return Rows()  # Other streams may be readable only once.
     end = object()
     items = list(_until_late(itertools.islice(itertools.chain(stream, [end]), _STREAM_ROWS)))

@@ -49,7 +49,7 @@ def _is_peft(module: Any) -> bool:
 
 
 def _keeps_order(reading: on.Reading) -> bool:
-    sampler = getattr(getattr(reading.loader, "batch_sampler", None), "sampler", None)
+    sampler: Any = getattr(getattr(reading.loader, "batch_sampler", None), "sampler", None)
     in_order = type(sampler) is SequentialSampler or (type(sampler) is DistributedSampler and not sampler.shuffle)
     return in_order or isinstance(reading.dataset, IterableDataset)
 
@@ -68,6 +68,8 @@ class Sets:
         self._inner: Any = None  # The transformers model of the pass that is going on.
         self._feeds: list[tokens.Feed] = []
         self._tokenizers: dict[int, Any] = {}  # That were called.
+        self._made: list[Any] = []
+        events.on(on.TokenizerMade, lambda made: self._made.append(made.tokenizer))
         events.on(on.Tokenized, lambda call: self._tokenizers.setdefault(id(call.tokenizer), call.tokenizer))
         events.on(on.Fetch, self._fetch)
         events.on(on.Forward, self._forward)
@@ -162,7 +164,7 @@ class Sets:
     def _describe_tokens(self, trained: _Trained, rows: Rows) -> None:
         record, feeds, model = trained.record, trained.feeds, trained.feeds[0].model
         given = getattr(trained.tokenizer, "tokenizer", trained.tokenizer)
-        called = list(self._tokenizers.values())
+        called = list(self._tokenizers.values()) or list(self._made)  # `encode` is not announced.
         tokenizer = given if hasattr(given, "decode") else called[0] if len(called) == 1 else None
         fed = [row for feed in feeds for row in feed.rows()]
         record.token_ids = tokens.token_ids(rows.rows, model, tokenizer)

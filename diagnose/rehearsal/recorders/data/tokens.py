@@ -39,7 +39,7 @@ def feed_of(model: Any, args: Sequence[Any], kwargs: dict[str, Any], stack: list
     given = dict(zip(names, args, strict=False)) | kwargs
     if not is_token_grid(given.get("input_ids")):
         return None
-    tensors = {name: each for name in _FIELDS if torch.is_tensor(each := given.get(name))}
+    tensors = {name: given[name] for name in _FIELDS if torch.is_tensor(given.get(name))}
     fields = {name: each.detach().long().numpy().copy() for name, each in tensors.items() if each.dim() <= 2}
     has_other_mask = given.get("attention_mask") is not None and "attention_mask" not in fields
     return Feed(model, fields, stack, "attention_mask" in names and not has_other_mask)

@@ -39,7 +39,7 @@ class Replication:
         yield
         model, self._model, loader = self._model, None, self._reading and self._reading.loader
         is_own = not self._events.current(on.Training)  # A trainer sets up its samplers itself.
-        batches = getattr(loader, "batch_sampler", None)
+        batches: Any = getattr(loader, "batch_sampler", None)
         sampler = batches.sampler if is_own and type(batches) is BatchSampler else None
         if isinstance(sampler, DistributedSampler) and sampler.shuffle and self._reading is not self._counted:
             if sampler not in self._samplers:

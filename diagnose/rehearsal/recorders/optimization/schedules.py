@@ -154,6 +154,8 @@ class Schedules:
         if len(schedules) > 1:
             raise _Unknown("several schedulers change it")
         steps, schedule = self._steps(followed, seen), next(iter(schedules), None)
+        if schedule is None and any("initial_lr" in group for group in followed.optimizer.param_groups):
+            raise _Unknown("a scheduler that is not torch's sets it")
         points = min(steps.total, MOST_POINTS)
         chosen = [number * (steps.total - 1) // max(points - 1, 1) for number in range(points)]
         if schedule is None:
