@@ -18,7 +18,7 @@ from . import (
     token_out_of_range,
     wrong_tokenizer,
 )
-from .sets import data_of, why_not_the_users
+from .sets import data_of, trains, why_not_the_users
 
 _RULES = (
     *(eval_in_training, class_ids_differ, sorted_by_class, token_out_of_range, wrong_tokenizer, double_bos),
@@ -50,7 +50,11 @@ def _coverage(case: Case) -> Coverage:
     details = list(dict.fromkeys(_what_was_seen(case)))
     if reason := why_unfinished(case):
         return Coverage("inconclusive", reason, details)
-    return Coverage("passed", details=details) if details else Coverage("not_applicable", "nothing was trained")
+    if not trains(case):
+        return Coverage("not_applicable", "nothing was trained")
+    if not details:
+        return Coverage("inconclusive", "the training data could not be read. Check that NumPy is installed")
+    return Coverage("passed", details=details)
 
 
 PROBE = Probe("data", [m.RULE for m in _RULES], _coverage, example_of(__name__), needs=("models", "data", "steps"))

@@ -48,8 +48,8 @@ def _candidates(case: Case, run: Run, padding: Padding) -> Iterator[Candidate]:
             edits = editor.replace(mask, made) if mask else editor.add_keyword(call, "attention_mask", made)
             yield Candidate(_SUMMARY, edits)
     if code and code.call:
-        mask, ids = (editor.quote(name, code.call) for name in ("attention_mask", "input_ids"))
-        method = f".map(lambda row: {{{mask}: [int(token != {padding.pad}) for token in row[{ids}]]}})"
+        mask_key, ids = (editor.quote(name, code.call) for name in ("attention_mask", "input_ids"))
+        method = f".map(lambda row: {{{mask_key}: [int(token != {padding.pad}) for token in row[{ids}]]}})"
         yield from (Candidate(_SUMMARY, edits) for edits in code.transform_data(method))
 
 

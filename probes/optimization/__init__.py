@@ -53,5 +53,5 @@ PROBE = Probe(
     _coverage,
     example_of(__name__),
     pictures=pictures,
-    needs=("models", "data", "steps"),
+    needs=("models", "data", "steps", "devices"),
 )

@@ -4,14 +4,14 @@ import pytest
 
 from diagnose.engine.selection import Selection
 from diagnose.records.errors import ExitCode
-from support import data_jobs, jobs, optimization_jobs
+from support import data_jobs, optimization_jobs
 from support.browser import assert_drawn
 from support.jobs import changed
 from support.optimization_jobs import ACCUMULATING, LOOP
 
 FAULTS = [*optimization_jobs.OPTIMIZATION_FAULTS, *data_jobs.DATA_FAULTS]
-ELSEWHERE = {*(fault.healthy for fault in jobs.FAULTS), data_jobs.BIG}  # Or checked in a harder form below.
-HEALTHY = {fault.healthy: fault.code for fault in reversed(FAULTS) if fault.healthy not in ELSEWHERE}
+# A fault that is fixed shows its healthy near-twin by that. The big data set has a harder twin below.
+HEALTHY = {each.healthy: each.code for each in FAULTS if not each.fixable and each.healthy != data_jobs.BIG}
 HEALTHY |= {script: name for name, script in (optimization_jobs.SUSPICIOUS | data_jobs.SUSPICIOUS).items()}
 QUICK = {"selection": Selection(ignore=["host_memory"]), "ram": 2**36}
 
