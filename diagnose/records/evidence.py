@@ -3,27 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from diagnose.records.data import Data
 from diagnose.records.data_values import DataFloat, DataInteger
+from diagnose.records.optimization import Optimization
 from diagnose.records.pictures import TokenRow
+from diagnose.records.sites import Built as Built
+from diagnose.records.sites import Site as Site
 
 IGNORE_INDEX = -100
-
-
-@dataclass(frozen=True)
-class Site:
-    """A line of the user's code. In a notebook, lines count through all code cells."""
-
-    file: str
-    line: int
-
-
-@dataclass
-class Built:
-    """An object, and the line that made it."""
-
-    class_name: str
-    site: Site | None = None
-
 
 Phase = Literal["setup", "data", "forward", "loss", "backward", "evaluation", "metrics"]
 StopKind = Literal["exception", "unavailable", "refused", "input", "exit", "timeout", "memory", "signal", "doubtful"]
@@ -388,6 +375,8 @@ class Evidence:
     inferences: list[Inference] = field(default_factory=list)
     branches: list[PeriodicBranch] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
+    optimization: Optimization = field(default_factory=Optimization)
+    data: Data = field(default_factory=Data)
     finished: bool = False
     stop: Stop | None = None
     model_shape: ModelShape | None = None  # None if the job's models ran as written.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Survey
@@ -70,6 +70,32 @@ class ParameterMade(Event):
 @dataclass
 class TokenizerMade(Event):
     tokenizer: Any
+
+
+@dataclass
+class Tokenized(Event):
+    """Comes after a call of a tokenizer."""
+
+    tokenizer: Any
+    encoded: Any
+    is_truncating: bool
+    is_target: bool
+    whole_length: Callable[[int], int | None]  # Of one of its rows, without truncation.
+
+
+@dataclass
+class ChatRendered(Event):
+    conversations: list[Any]
+    render: Callable[..., str]  # Any conversation in the same template, with `add_generation_prompt` if wanted.
+
+
+@dataclass
+class TokenizerWanted(Event):
+    """The one that was saved with a pretrained model."""
+
+    name: str
+    # Answer
+    tokenizer: Any = None
 
 
 # Devices
@@ -149,6 +175,16 @@ class RowsPrepared(Event):
 
 
 @dataclass
+class Derived(Event):
+    """Comes after a table of rows was made from another."""
+
+    method: str
+    source: Any
+    result: Any
+    is_sampled: bool = False  # The rows of the result only repeat a sample.
+
+
+@dataclass
 class Reading(Event):
     """A loader begins a pass over its data."""
 
@@ -156,6 +192,7 @@ class Reading(Event):
     collate: Any
     batch_size: int | None  # None if it does not batch rows in the usual way.
     batches: int | None
+    loader: Any = None
 
 
 @dataclass
@@ -234,6 +271,7 @@ class LossComputed(Event):
     ignore_index: int = IGNORE_INDEX
     is_unreduced: bool = False
     inside_library: bool = True
+    is_guess: bool = False  # Arithmetic of the job's, which is a loss only if its target comes from the data.
     value: Any = None  # Stays None for one that is only described.
 
 
@@ -244,8 +282,36 @@ class Detach(Event):
     tensor: Any
 
 
+@dataclass
+class Divergence(Event):
+    """A call of `kl_div`."""
+
+    scores: Any
+
+
+@dataclass
 class Backward(Event):
     """Lasts for a backward pass."""
+
+    losses: Any = None
+
+
+class Clearing(Event):
+    """Lasts for a call of `zero_grad`."""
+
+
+@dataclass
+class Clipping(Event):
+    parameters: list[Any]
+
+
+@dataclass
+class ScalerCall(Event):
+    """Lasts for the job's call of a loss scaler that is on in the real run."""
+
+    scaler: Any
+    method: Literal["scale", "unscale_", "step", "update"]
+    optimizer: Any = None
 
 
 @dataclass
@@ -264,6 +330,14 @@ class OptimizerStep(Event):
 @dataclass
 class OptimizerStepped(Event):
     optimizer: Any
+
+
+@dataclass
+class SchedulerMade(Event):
+    """Lasts for its constructor, which takes a first step."""
+
+    scheduler: Any
+    built: Built
 
 
 @dataclass

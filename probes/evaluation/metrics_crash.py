@@ -25,6 +25,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Function, Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
+from diagnose.records.evidence import Site
 
 from .calls import failed_metrics, lost_rows, metrics_are_reported, needs_generation
 
@@ -39,6 +40,17 @@ def _take_first(program: Program, function: Function | None) -> list[Edit]:
     return [edit for node in reads for edit in editor.append(node, "[0]")]
 
 
+def _average_classes(program: Program, site: Site | None) -> list[Edit]:
+    """Of every such metric in the function, since they fail one at a time."""
+    scores = ("f1_score", "precision_score", "recall_score", "fbeta_score", "jaccard_score")
+    here = program.calls_at(site)
+    calls = [call for call in program.calls(*scores, "precision_recall_fscore_support") if here]
+    calls = [call for call in calls if program.scope(call) is program.scope(here[0])]
+    calls += [call for call in here if last_name(call) == "compute"]
+    binary = [call for call in calls if getattr(program.argument(call, "average"), "value", "binary") == "binary"]
+    return [edit for call in binary for edit in Editor(program).set_keyword(call, "average", "macro")]
+
+
 def check(case: Case) -> Iterator[Problem]:
     crash, failed = case.evidence.crash, failed_metrics(case)
     if crash is None or failed is None:
@@ -49,6 +61,7 @@ def check(case: Case) -> Iterator[Problem]:
     if lost_rows(call) and call.prediction_rows < call.label_rows:
         return
     edits: list[Edit] = []
+    summary = "Score the logits alone."
     if call.returned:
         message, advice = (
             f"`compute_metrics` returns a {call.returned}, and Trainer needs a dict.",
@@ -60,6 +73,12 @@ def check(case: Case) -> Iterator[Problem]:
             "Use the first item, which holds the logits.",
             _take_first(case.program, case.program.function_at(call.site)),
         )
+    elif "multiclass but average='binary'" in crash.message:
+        message, advice = (
+            "This metric is for two classes, and there are more.",
+            'Pass `average="macro"`, or another average.',
+        )
+        summary, edits = "Average the score over the classes.", _average_classes(case.program, crash.site)
     else:
         message = f"`compute_metrics` fails with {crash.headline}"
         advice = "It gets NumPy arrays for the whole evaluation set, padded with -100 where batches differ in length."
@@ -68,7 +87,7 @@ def check(case: Case) -> Iterator[Problem]:
         call.site if call.returned else crash.site,
         advice=advice,
         evidence={"rows": call.label_rows},
-        candidates=[Candidate("Score the logits alone.", edits, safe=True)],
+        candidates=[Candidate(summary, edits, safe=True)],
         explains_crash=True,
     )
 

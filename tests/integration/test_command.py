@@ -109,6 +109,8 @@ PICTURES = {
     "eval": ["schedule"],
     "host_memory": ["host", "flame"],
     "placement": ["ipus"],
+    "data": [],
+    "optimization": ["learning-rate"],
 }
 
 

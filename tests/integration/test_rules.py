@@ -9,8 +9,10 @@ from diagnose.records import saved
 from diagnose.records.errors import ExitCode
 from support import jobs
 from support.browser import assert_drawn
+from support.data_jobs import DATA_FAULTS
 from support.device_jobs import DEVICE_FAULTS
 from support.host_jobs import HOST_FAULTS
+from support.optimization_jobs import OPTIMIZATION_FAULTS
 from support.placement_jobs import PLACEMENT_FAULTS, RAM_BELOW_OFFLOAD
 from support.target_jobs import TARGET_FAULTS
 
@@ -49,7 +51,7 @@ def test_every_rule_has_a_failing_example(probes):
     # These need a notebook, a config or Keras.
     elsewhere = {"setup-damaged-cell", "setup-not-modelled", "labels-column-absent", "labels-steps-skip-data"}
     elsewhere.add("setup-missing-package")  # And this one a GPU of the machine's own.
-    assert {fault.code for fault in FAULTS} == set(all_rules(probes)) - elsewhere
+    assert {fault.code for fault in [*FAULTS, *DATA_FAULTS, *OPTIMIZATION_FAULTS]} == set(all_rules(probes)) - elsewhere
 
 
 @pytest.mark.parametrize(("script", "device"), HEALTHY, ids=HEALTHY.values())

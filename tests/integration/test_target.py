@@ -204,7 +204,8 @@ OWN_SCALER = changed(
     *('"float32"', '"bfloat16"', "for step", 'scaler = torch.amp.GradScaler("cuda")\nfor step'),
     *("    logits = ", '    with torch.autocast("cuda"):\n        logits = '),
     "torch.nn.functional.cross_entropy(logits, labels).backward()\n    optimizer.step()",
-    "scaler.scale(torch.nn.functional.cross_entropy(logits, labels)).backward()\n    scaler.step(optimizer)",
+    "scaler.scale(torch.nn.functional.cross_entropy(logits, labels)).backward()\n    scaler.step(optimizer)"
+    "\n    scaler.update()",
 )
 _NUMPY = changed(OWN_SCALER, '"cuda")\nfor', '"cuda", enabled=False)\nfor') + "body(tokens)[0].detach().cpu().numpy()\n"
 _FLASH = changed(

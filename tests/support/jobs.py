@@ -179,6 +179,7 @@ optimizer = torch.optim.AdamW(model.parameters())
 for batch in torch.utils.data.DataLoader(data, batch_size=4, collate_fn=DataCollatorForSeq2Seq(tokenizer)):
     model(batch["input_ids"], attention_mask=batch["attention_mask"], labels=batch["labels"]).loss.backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 )
 _LOADS_BEST = changed(CLASSIFIER, _STEPS, _STEPS + "\n    save_steps=4,\n    load_best_model_at_end=True,")
@@ -211,7 +212,10 @@ _VALIDATED_LOOP = changed(
     _LOOP_OVER_BATCHES,
     *("optimizer = ", "model.dropout = torch.nn.Dropout().eval()\noptimizer = "),
     *('    model(batch["input_ids"], a', '    model.train()\n    model(batch["input_ids"], a'),
-    *("step()\n", 'step()\n    model.eval()\n    with torch.no_grad():\n        model(batch["input_ids"][:1])\n'),
+    *(
+        "zero_grad()\n",
+        'zero_grad()\n    model.eval()\n    with torch.no_grad():\n        model(batch["input_ids"][:1])\n',
+    ),
 )
 _CHECKPOINTED = changed(
     OWN_LOOP, "self.body(x))", "torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=False))"

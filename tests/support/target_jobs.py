@@ -20,7 +20,7 @@ OWN_HEAD = """\
 import torch
 from transformers import AutoModel
 
-body = AutoModel.from_pretrained("encoder", dtype="float32").to("mps")
+body = AutoModel.from_pretrained("encoder", dtype="float32").to("mps").train()
 head = torch.nn.Linear(192, 2).to("mps")
 optimizer = torch.optim.AdamW([*body.parameters(), *head.parameters()])
 tokens, labels = torch.randint(3, 60, (4, 8)).to("mps"), torch.tensor([0, 1, 0, 1], device="mps")

@@ -20,6 +20,7 @@ from diagnose.rehearsal.modes import Mode
 @dataclass(eq=False)
 class Loop:
     length: int | None
+    turns: int = 0  # That have begun.
     trained_turns: int = 0
     on_last_turn: bool = False
     one_more: bool = False  # A periodic branch ran, and the next turn shows what it left behind.
@@ -41,6 +42,11 @@ class Loops:
         self._branches: dict[Site, tuple[PeriodicBranch, list[int]]] = {}
         self._seen_through: set[Site] = set()
 
+    @property
+    def active(self) -> tuple[Loop, ...]:
+        """Outermost first."""
+        return tuple(self._active)
+
     def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         mode = self._mode
         loop = Loop(length_of(items))
@@ -56,7 +62,7 @@ class Loops:
                     self._evidence.shortened = True
                     return
                 loop.on_last_turn = loop.trained_turns > 0 and (enough or slow or turn == loop.length)
-                loop.one_more = False
+                loop.turns, loop.one_more = turn, False
                 forward, backward = self._count(Forward), self._count(Backward)
                 started = time.monotonic()
                 yield item

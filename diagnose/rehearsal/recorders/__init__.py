@@ -13,6 +13,17 @@ def _training(rehearsal: Rehearsal) -> None:
         Steps(rehearsal.mode, rehearsal.evidence, rehearsal.code, rehearsal.events, rehearsal.journal.save)
 
 
+def _optimization_and_data(rehearsal: Rehearsal) -> None:
+    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        from diagnose.rehearsal.recorders import optimization
+
+        optimization.start(rehearsal)
+        if "numpy" in sys.modules:  # torch runs without it.
+            from diagnose.rehearsal.recorders import data
+
+            data.start(rehearsal)
+
+
 def _device(rehearsal: Rehearsal) -> None:
     if rehearsal.device:
         from diagnose.rehearsal.recorders import device
@@ -30,6 +41,7 @@ def _outline(rehearsal: Rehearsal) -> None:
 RECORDERS = (
     Recorder(runs.start, ("training", "device", "host", "outline")),
     Recorder(_training, ("training",)),
+    Recorder(_optimization_and_data, ("training",)),
     Recorder(_device, ("device",)),
     Recorder(host.start, ("host",)),
     Recorder(_outline, ("outline",)),

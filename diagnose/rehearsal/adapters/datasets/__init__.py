@@ -15,7 +15,7 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
             shares.install(hooks)
         else:
             loading.install(hooks, code.files, loading.Samples(mode, evidence, request.timeout).load)
-            sampling.install(hooks, mode, evidence)
+            sampling.install(hooks, mode, evidence, rehearsal.events)
             whole_reads.install(hooks, mode, evidence, code)
         if request.is_for_keras:
             feeds.install(hooks, mode, evidence, code)

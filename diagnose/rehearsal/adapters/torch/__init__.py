@@ -29,7 +29,7 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
         moves.install(hooks, events, places, device)
     with hooks.giving("devices"):
         devices.install(hooks, judge.target, code, events, device)
-        precision.install(hooks, code, judge, device)
+        precision.install(hooks, code, events, judge, device)
         if device:
             allocator.install(hooks, code, device)
         if device and rehearsal.rank:

@@ -102,7 +102,7 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
         if getattr(batches, "_workers", None) and not hasattr(batches, "diagnose_reading"):  # They may persist.
             events.announce(on.WorkersStart([each.pid for each in batches._workers], self.num_workers))
         size, length = getattr(self.batch_sampler, "batch_size", None), length_of(self) if mode.workers else None
-        batches.diagnose_reading = events.announce(on.Reading(self.dataset, self.collate_fn, size, length))
+        batches.diagnose_reading = events.announce(on.Reading(self.dataset, self.collate_fn, size, length, self))
         if is_stretched(self.dataset, evidence) and code.called_by_user():
             batches._sampler_iter = until_idle(batches._sampler_iter, self.batch_size or 1)
         return batches

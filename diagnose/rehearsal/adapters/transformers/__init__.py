@@ -45,6 +45,9 @@ def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
         with hooks.giving("devices"):
             on_device.install(hooks, code, events, device)
             tokenizing.install(hooks, code, device.trace.tokenizing)
+    else:
+        with hooks.giving("data"):
+            tokenizing.announce(hooks, evidence, events)
     if "accelerate" in sys.modules:  # There is no Trainer without it.
         _install_trainer(hooks, rehearsal, quantizers)
 

@@ -24,6 +24,7 @@ _RECORDED_ARGUMENTS = (
     *("predict_with_generate", "generation_max_length", "generation_num_beams"),
     *("per_device_train_batch_size", "per_device_eval_batch_size", "eval_accumulation_steps", "optim", "fp16", "bf16"),
     *("activation_checkpointing", "gradient_checkpointing", "torch_empty_cache_steps", "auto_find_batch_size"),
+    "ddp_find_unused_parameters",
 )
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")
 
