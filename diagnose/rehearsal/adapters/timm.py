@@ -1,10 +1,13 @@
-"""timm: a pretrained model is built without its weights."""
+"""timm: a pretrained model is built without its weights, and its own set-up of the device finds the target."""
 
 from typing import Any
 
 import timm.models._builder
+import timm.utils.distributed
 
+from diagnose.memory.device.target import Target
 from diagnose.rehearsal.core import Hooks, origins
+from diagnose.rehearsal.events import OnTarget
 from diagnose.rehearsal.extension import Rehearsal
 
 
@@ -21,3 +24,9 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     if rehearsal.mode.weights != "real":
         with hooks.giving("models"):
             hooks.wrap(timm.models._builder, "load_pretrained", "load_custom_pretrained")(without_weights)
+    with hooks.giving("devices"):
+
+        @hooks.wrap(timm.utils.distributed, "init_distributed_device_so")
+        def on_target(original: Any, *args: Any, **kwargs: Any) -> Any:
+            with rehearsal.events.during(OnTarget(rehearsal.request.target or Target("cuda", "a GPU"))):
+                return original(*args, **kwargs)

@@ -51,6 +51,10 @@ def install(hooks: Hooks, code: JobCode, evidence: Evidence, imports: Sequence[s
         for name in ("push_to_hub", "init_hf_repo", "_push_from_checkpoint"):
             replace(module.Trainer, name, "an upload to the Hub")
 
+    def guard_accelerate(module: Any) -> None:
+        hooks.answer(module, "filter_trackers", [])
+        hooks.answer(module.Accelerator, "get_tracker", MagicMock())
+
     when_imported = hooks.when_imported
     when_imported("huggingface_hub", guard_hub)
     when_imported("huggingface_hub.hub_mixin", guard_pushes("ModelHubMixin"))  # Older ones need torch to import.
@@ -60,7 +64,7 @@ def install(hooks: Hooks, code: JobCode, evidence: Evidence, imports: Sequence[s
     when_imported("transformers.tokenization_utils_base", guard_pushes("PreTrainedTokenizerBase"))
     when_imported("datasets", guard_pushes("Dataset", "DatasetDict"))
     when_imported("datasets", guard_pushes("IterableDataset", "IterableDatasetDict", optional=True))  # From version 4.
-    when_imported("accelerate.accelerator", lambda module: hooks.answer(module, "filter_trackers", []))
+    when_imported("accelerate.accelerator", guard_accelerate)
     when_imported("transformers.integrations.integration_utils", functools.partial(_hide_trackers, hooks))
     for name in [name for name in sys.modules if name.partition(".")[0] in _TRACKERS]:
         del sys.modules[name]
