@@ -1,17 +1,22 @@
 """peft: adapters are loaded without their weights, which would not fit a twin."""
 
+import os
+from contextlib import suppress
 from typing import Any
 
 import peft
 import peft.peft_model
+import peft.utils.save_and_load
 import torch
+from huggingface_hub import try_to_load_from_cache
 from peft.tuners import tuners_utils
 from torch.nn.modules.module import _IncompatibleKeys
 from transformers.integrations.peft import PeftAdapterMixin
 
 from diagnose.records.evidence import Built
-from diagnose.rehearsal.core import Hooks, needing
+from diagnose.rehearsal.core import Events, Hooks, needing
 from diagnose.rehearsal.core.origins import adapter_of, mark_adapter
+from diagnose.rehearsal.events import SavingModel
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -30,10 +35,27 @@ def _trace(hooks: Hooks, device: Tracer) -> None:
         return inputs if is_left else original(self, inputs, *args, **kwargs)
 
 
+def _announce_saves(hooks: Hooks, events: Events) -> None:
+    @hooks.wrap(peft.PeftModel, "save_pretrained")
+    def save(original: Any, self: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        with events.during(SavingModel(os.path.abspath(save_directory), self, is_adapter=True)):
+            return original(self, save_directory, *args, **kwargs)
+
+    @hooks.wrap(peft.utils.save_and_load, "check_file_exists_on_hf_hub")
+    def even_offline(original: Any, repo_id: str, filename: str, **kwargs: Any) -> Any:
+        """PEFT saves resized embeddings only if it finds the base's config, as a run with a network does."""
+        with suppress(ValueError):  # The name is no repository's.
+            if isinstance(try_to_load_from_cache(repo_id, filename), str):
+                return True
+        return original(repo_id, filename, **kwargs)
+
+
 def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     wrap, code = hooks.wrap, rehearsal.code
     if rehearsal.device:
         _trace(hooks, rehearsal.device)
+    with hooks.giving("saves"):
+        _announce_saves(hooks, rehearsal.events)
 
     @wrap(peft.PeftModel, "__init__")
     def remember(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:

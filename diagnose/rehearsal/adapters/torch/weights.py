@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, origins
-from diagnose.rehearsal.events import Restoring, Saving
+from diagnose.rehearsal.events import Restoring, Saving, StateLoading, StateTaken
 from diagnose.rehearsal.standins.weightless import Weightless
 
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
@@ -19,9 +19,12 @@ def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
     def name_of(file: Any) -> str:
         return os.path.abspath(str(file if isinstance(file, os.PathLike) else getattr(file, "name", file)))
 
+    def path_of(file: Any) -> str | None:
+        return name_of(file) if isinstance(file, os.PathLike) or isinstance(getattr(file, "name", file), str) else None
+
     @hooks.wrap(torch, "save")
     def save(original: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        with events.during(Saving(name_of(f), obj)):
+        with events.during(Saving(path_of(f), obj)):
             if weightless := Weightless.in_force:  # Saving would write out gigabytes of nothing.
                 with suppress(Exception):  # Then the job reads back an empty dict.
                     copied = weightless.copy_for_disk(obj) if code.called_by_user() else {}
@@ -39,11 +42,21 @@ def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
         return restored.content
 
     @hooks.wrap(torch.nn.Module, "load_state_dict")
-    def note_loaded(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def note_loaded(original: Any, self: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         for module in self.modules():
             if origins.origin_of(module) != "pretrained":
                 origins.mark(module, "trained")
-        return original(self, *args, **kwargs)
+        with events.during(StateLoading(self, state_dict, bool(kwargs.get("strict", args[0] if args else True)))):
+            return original(self, state_dict, *args, **kwargs)
+
+    if events.is_heard(StateTaken):
+
+        @hooks.wrap(torch.nn.Module, "state_dict")
+        def take_state(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            state = original(*args, **kwargs)
+            if code.called_by_user():
+                events.announce(StateTaken(state))
+            return state
 
     @hooks.wrap(torch.Tensor, "normal_", "uniform_")
     def fill_quickly(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:

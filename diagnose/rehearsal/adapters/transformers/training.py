@@ -1,22 +1,20 @@
 """Shortens a Trainer's training, after working out what the full run would do."""
 
-import inspect
 import math
 import os
 from typing import Any
 
 import transformers
-from transformers import PreTrainedModel, Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback
 from transformers.trainer_callback import DefaultFlowCallback
 from transformers.trainer_pt_utils import LabelSmoother
-from transformers.utils.hub import convert_file_size_to_int
 
 from diagnose.records.evidence import Evidence, Run
 from diagnose.records.schedule import full_schedule
+from diagnose.rehearsal.adapters.transformers.checkpointing import Planner
 from diagnose.rehearsal.adapters.transformers.trainers import Trainers, plain
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, is_last_step, length_of
-from diagnose.rehearsal.events import Feeding, LossComputed, Saving, Scheduled, Training, TrainingStep
-from diagnose.rehearsal.standins.device.rank import Rank
+from diagnose.rehearsal.events import Feeding, LossComputed, Scheduled, Training, TrainingStep
 
 
 def _evaluates_last_step() -> bool:
@@ -73,6 +71,7 @@ def _note_dropped_columns(trainer: Any, run: Run) -> None:
 def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events, trainers: Trainers) -> None:
     @hooks.wrap(Trainer, "train")
     def train(original: Any, self: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        planner = Planner(hooks, evidence, code.files.shadow, events, self, resume_from_checkpoint)
         is_own = code.files.shadow.was_written(os.path.join(str(resume_from_checkpoint), "trainer_state.json"))
         if resume_from_checkpoint and mode.weights != "real" and (mode.cuts_loops or not is_own):  # It fits no twin.
             evidence.withhold("resuming from a checkpoint")
@@ -81,11 +80,13 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
         tokenizer = self.processing_class or getattr(self.data_collator, "tokenizer", None)
         has_own_code = any(map(code.function_site, (self.compute_loss, self.model.forward))) or self.compute_loss_func
         self.add_callback(shortener := _Shortener(hooks, mode, evidence, events, run))
+        self.add_callback(planner)
         with events.during(Training(run, tokenizer, horizon if horizon > 0 else None, not has_own_code)):
             try:
                 return original(self, resume_from_checkpoint, *args, **kwargs)
             finally:
                 self.remove_callback(shortener)
+                self.remove_callback(planner)
                 _note_dropped_columns(self, run)
 
     @hooks.wrap(Trainer, "_prepare_inputs")
@@ -101,27 +102,3 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
                 target = (labels[..., 1:] if shift_labels else labels).flatten()
                 events.announce(LossComputed("label_smoothing", "classes", logits, target, self.ignore_index))
         return original(self, output, labels, shift_labels, **kwargs)
-
-
-def _checkpoint_of(model: Any) -> Saving:
-    """A Trainer saves adapters without their base, and the optimizer's state one tensor at a time."""
-    if hasattr(model, "peft_config"):
-        return Saving(None, copied=[each for each in model.parameters() if each.requires_grad])
-    shard = inspect.signature(PreTrainedModel.save_pretrained).parameters["max_shard_size"].default
-    most = convert_file_size_to_int(shard) if isinstance(model, PreTrainedModel) else math.inf
-    return Saving(None, copied=model.parameters(), most_bytes=most)
-
-
-def install_saves(hooks: Hooks, mode: Mode, events: Events, rank: Rank | None) -> None:
-    if mode.weights != "real":  # These only move random numbers to disk and back.
-        for name in ("_save_optimizer_and_scheduler", "_load_best_model"):
-            hooks.answer(Trainer, name)
-    if mode.weights == "none":
-        hooks.wrap(Trainer, "_save_checkpoint")(lambda _, self, *__, **___: events.announce(_checkpoint_of(self.model)))
-    if rank:
-
-        @hooks.wrap(Trainer, "save_model")
-        @hooks.wrap(PreTrainedModel, "save_pretrained")
-        def unless_spread(original: Any, *args: Any, **kwargs: Any) -> None:
-            if not rank.is_fsdp:  # Gathering the shards needs the other ranks.
-                original(*args, **kwargs)

@@ -1,0 +1,32 @@
+"""Says what was checked of a job that saves, and what was not."""
+
+from collections.abc import Iterator
+
+from diagnose.probe import Case
+from diagnose.records.sizes import format_size
+
+from .footprint import footprint, peak, room
+from .save_code import has_unseen_save, trained_saves
+
+
+def describe(case: Case) -> Iterator[str]:
+    record, series = case.evidence.checkpoints, footprint(case)
+    if any(save.size is None for save in record.saves):
+        yield "the size of its saves is unknown, since the model could not be built at its real shape"
+    elif series:
+        largest, free = max(series, key=lambda each: each.size * each.kept), room(case, series)
+        is_open = largest.plan is not None and largest.plan.count is None
+        count = f"{'at least ' * is_open}{largest.kept:,} save{'s' * (largest.kept > 1)}"
+        against = "" if free is None else f" of {format_size(case.disk)}" if case.disk else ", which fits"
+        size, needed = format_size(largest.size), format_size(peak(series))
+        yield f"keeps {count} of an estimated {size}, and needs {needed} of disk{against}"
+        if free is None:
+            yield "give --disk to compare that with the disk where it trains"
+    if any(save.reload for save in trained_saves(case)):
+        yield "the saved model was loaded again and compared"
+    if has_unseen_save(case):
+        yield "a further save in the source was not rehearsed"
+    if record.resumings:
+        yield "the checkpoint to resume from was looked at, and not loaded"
+    if case.restarted and (restart := case.restarted.checkpoints.restart) and restart.load and restart.reached_step:
+        yield "it was interrupted, and resumed from its checkpoint"
