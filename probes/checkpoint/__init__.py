@@ -1,7 +1,5 @@
 """Training whose result cannot be had back: not saved, saved in part, not loadable, not resumable or without room."""
 
-import ast
-
 from diagnose.probe import Case, Coverage, Probe
 
 from ..shared import example_of, why_unfinished
@@ -21,7 +19,6 @@ from . import (
     weights_left_out,
 )
 from .resume_code import may_resume_badly
-from .save_code import has_unseen_save
 from .summary import describe
 
 _RULES = (
@@ -30,20 +27,13 @@ _RULES = (
 )
 
 
-def _may_save(case: Case) -> bool:
-    """A trainer saves by default."""
-    program = case.program
-    has_trainer = any(program.callee(call).endswith(("Trainer", "fit")) for call in program.nodes(ast.Call))
-    return has_trainer or bool(case.evidence.checkpoints.saves) or has_unseen_save(case)
-
-
 def _coverage(case: Case) -> Coverage:
     evidence = case.evidence
     if case.program.job.is_for_ipus:
         return Coverage("not_applicable", "the saves of an IPU job are not rehearsed")
-    if _may_save(case) and (reason := why_unfinished(case)):
+    if reason := why_unfinished(case):
         return Coverage("inconclusive", reason)
-    if evidence.finished and not evidence.training_runs:
+    if not evidence.training_runs:
         return Coverage("not_applicable", "the job does not train")
     if not any(save.holds_trained for save in evidence.checkpoints.saves):
         return Coverage("not_applicable", "no trained model was saved in the rehearsal")

@@ -25,6 +25,7 @@ class Series:
     kept: int
     at_once: int  # A Trainer writes a checkpoint before it removes the oldest.
     free: int | None
+    is_counted: bool  # Otherwise the run may keep more.
     plan: SavingPlan | None = None
 
 
@@ -44,7 +45,7 @@ def _of_trainers(case: Case) -> Iterator[Series]:
             files = {save.path: save for save in own if save.checkpoint == own[-1].checkpoint}
             count, size = plan.count or 1, _size(case, list(files.values()), plan.optimizer_share)
             kept, at_once = min(count, plan.limit or count), min(count, (plan.limit or count) + 1)
-            yield Series(own[-1].site, size, kept, at_once, own[-1].free, plan)
+            yield Series(own[-1].site, size, kept, at_once, own[-1].free, plan.count is not None, plan)
 
 
 def _is_conditional(program: Program, save: Save) -> bool:
@@ -68,13 +69,15 @@ def _has_own_path_each_turn(program: Program, saves: list[Save]) -> bool:
     return any(last_name(each) in names for value in written for each in ast.walk(value))
 
 
-def _count(case: Case, saves: list[Save]) -> int:
-    """At least this many. A job that removes files, or saves only on a better score, is taken to keep one."""
+def _count(case: Case, saves: list[Save]) -> int | None:
+    """None for a job that removes files or saves only on a better score, and for a trainer that tells no plan."""
     program, last = case.program, saves[-1]
+    if last.by_trainer:
+        return None
+    if not last.in_loop or not _has_own_path_each_turn(program, saves):
+        return 1
     if not last.turns or program.calls(*_REMOVERS) or _is_conditional(program, last):
-        return 1
-    if not _has_own_path_each_turn(program, saves):
-        return 1
+        return None
     branch = branch_around(case, last)
     return max(last.turns // branch.interval, 1) if branch else last.turns
 
@@ -90,8 +93,8 @@ def footprint(case: Case) -> list[Series]:
         files = {save.path: save for save in saves if save.step == saves[-1].step and save.path not in counted}
         counted |= files.keys()
         if files:
-            count = _count(case, saves)
-            series.append(Series(saves[-1].site, _size(case, list(files.values())), count, count, saves[-1].free))
+            count, size = _count(case, saves), _size(case, list(files.values()))
+            series.append(Series(saves[-1].site, size, count or 1, count or 1, saves[-1].free, count is not None))
     return series
 
 

@@ -15,9 +15,8 @@ def describe(case: Case) -> Iterator[str]:
         yield "the size of its saves is unknown, since the model could not be built at its real shape"
     elif series:
         largest, free = max(series, key=lambda each: each.size * each.kept), room(case, series)
-        is_open = largest.plan is not None and largest.plan.count is None
-        count = f"{'at least ' * is_open}{largest.kept:,} save{'s' * (largest.kept > 1)}"
-        against = "" if free is None else f" of {format_size(case.disk)}" if case.disk else ", which fits"
+        count = f"{'at least ' * (not largest.is_counted)}{largest.kept:,} save{'s' * (largest.kept > 1)}"
+        against = "" if free is None else f", where {format_size(free)} is free" if case.disk else ", which fits"
         size, needed = format_size(largest.size), format_size(peak(series))
         yield f"keeps {count} of an estimated {size}, and needs {needed} of disk{against}"
         if free is None:

@@ -17,7 +17,7 @@ MODELS = {
     "gpt2": ("CausalLM", "GPT2Config(vocab_size=8000, n_embd=384, n_layer=6, n_head=6)"),
     "experts": ("CausalLM", f"MixtralConfig({DECODER}, num_key_value_heads=2, num_local_experts=4)"),
     "bert": ("SequenceClassification", f"BertConfig({DECODER})"),
-    "t5": ("Seq2SeqLM", "T5Config(8000, d_model=256, d_ff=1024, num_layers=5, num_heads=4, decoder_start_token_id=0)"),
+    "t5": ("Seq2SeqLM", "T5Config(vocab_size=8000, d_model=256, num_layers=5, decoder_start_token_id=0)"),
 }
 MAKING = "import transformers as hf\nhf.AutoModelFor{0}.from_config(hf.{1}).save_pretrained('base')\n"
 LOADING = """\
