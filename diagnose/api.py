@@ -28,6 +28,7 @@ class CheckOptions(TypedDict, total=False):
     devices: int
     launcher: str | os.PathLike[str]
     ram: str
+    disk: str
     torch_version: str
     static: bool
     select: Sequence[str]

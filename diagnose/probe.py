@@ -31,6 +31,8 @@ class Case:
     # A trace for its number types alone. With no target it is that of any GPU, and only if a probe wants it.
     typed: Trace | None = None
     ram_source: LimitSource = "given"
+    disk: int | None = None  # The free space where the job saves, if the user gave it.
+    restarted: Evidence | None = None  # Of the job, interrupted and started again. Only if a probe wants that.
 
 
 @dataclass(frozen=True)
@@ -123,3 +125,4 @@ class Probe:
     reads_keras: bool = False
     needs: Sequence[Capability] = get_args(Capability)  # If one of these is lost, the engine lets it pass no job.
     wants_types: Callable[[Evidence], bool] | None = None  # Whether this job needs `Case.typed`.
+    wants_restart: Callable[[Case], bool] | None = None  # Whether this job needs `Case.restarted`.

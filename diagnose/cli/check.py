@@ -22,6 +22,9 @@ def check(
     ram: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The RAM where it will train.  [default: this machine's]")
     ] = None,
+    disk: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Free space where it saves.  [default: what is free there now]")
+    ] = None,
     torch_version: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Of torch on that device.  [default: the one here]")
     ] = None,

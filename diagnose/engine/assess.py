@@ -75,20 +75,31 @@ def _may_need_whole_loops(twin: Evidence) -> bool:
 class Assessor:
     """Assesses one job and its patched copies."""
 
-    def __init__(self, probes: Sequence[Probe], rehearse: Rehearse) -> None:
+    def __init__(
+        self, probes: Sequence[Probe], rehearse: Rehearse, wants_restart: Callable[[Case], bool] = lambda _: False
+    ) -> None:
         self._probes = probes
         self._rehearse = rehearse
         self._mode = ModeName.TWIN  # Until the job turns out to need more.
         self._confirmed: set[Key] = set()
+        self._wants_restart = wants_restart
+        self._restarts = False  # Once the job was restarted, so are its patched copies, to verify their fixes.
+
+    def _judged(self, case: Case, mode: ModeName) -> Assessment:
+        self._restarts = self._restarts or self._wants_restart(case)
+        if self._restarts and case.evidence.finished:
+            again = ModeName.RESTARTED_FULL_SHAPE if mode is ModeName.FULL_SHAPE else ModeName.RESTARTED
+            case = replace(case, restarted=self._rehearse(case.program, again, False).evidence)
+        return apply_rules(self._probes, case)
 
     def assess(self, job: Job) -> Assessment:
         program = Program(job)
         case = self._rehearse(program, self._mode, True)
 
         def look(mode: ModeName) -> Assessment:
-            return apply_rules(self._probes, replace(case, evidence=self._rehearse(program, mode, False).evidence))
+            return self._judged(replace(case, evidence=self._rehearse(program, mode, False).evidence), mode)
 
-        twin = apply_rules(self._probes, case)
+        twin = self._judged(case, self._mode)
         if self._mode is not ModeName.TWIN:
             return self._trusted(twin, None)
         doubted = self._doubted(twin)

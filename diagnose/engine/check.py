@@ -26,7 +26,7 @@ from diagnose.privacy.secrets_in_files import secrets_of
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.evidence import Evidence, Site
 from diagnose.records.result import Finding, ProbeResult, Result
-from diagnose.rehearsal.modes import ModeName
+from diagnose.rehearsal.modes import MODES, ModeName
 from diagnose.rehearsal.protocol import Reply
 from diagnose.runner.client import DEFAULT_TIMEOUT, Rehearser
 from diagnose.secrets import remember, remember_arguments
@@ -42,6 +42,7 @@ class Options:
     substitutes: Mapping[str, str] = field(default_factory=dict)
     target: Target | None = None
     ram: int | None = None  # Only if the user gave it.
+    disk: int | None = None  # Likewise.
 
 
 def _findings(job: Job, repair: Repair) -> list[Finding]:
@@ -60,6 +61,11 @@ def _in_users_lines(repair: Repair, evidence: Evidence) -> Evidence:
             replace(each, site=original(each.site), attempt=original(each.attempt)) for each in evidence.swallowed
         ],
         exit_site=evidence.exit_site and original(evidence.exit_site),
+        checkpoints=evidence.checkpoints.moved(original),
+        branches=[
+            replace(each, site=original(each.site), last_line=original(replace(each.site, line=each.last_line)).line)
+            for each in evidence.branches
+        ],
     )
 
 
@@ -95,7 +101,7 @@ class Checker:
         if self.rehearser:
             self.preview(_findings(job, repair))
             self.progress(f"rehearsing {job.name}")
-            assessor = Assessor(self.probes, self._rehearse)
+            assessor = Assessor(self.probes, self._rehearse, self._wants_restart)
             repair = Repair(job, assessor.assess(job), assessor, wanted, self.progress)
         repair.run()
         findings = _findings(job, repair)
@@ -114,6 +120,8 @@ class Checker:
         elif mode is ModeName.FULL_LENGTH:  # Only a hope, so it gets a share of the time.
             self.progress("rehearsing with the loops at full length")
             timeout /= 6
+        elif MODES[mode].restarts:
+            self.progress("rehearsing a restart from the job's checkpoint")
         target = self.options.target
         measuring = [probe for probe in self.probes if measures and self._is_selected(probe)]
         measuring = [probe for probe in measuring if probe.reads_keras or not program.job.is_for_keras]
@@ -136,7 +144,12 @@ class Checker:
             study.trace = trace_for(study, trace, partial(self._trace, program.job))
         outline = next((reply.outline for reply in replies if reply.outline), None)
         typed = trace or (self._trace_types(program.job, evidence) if measures and not outline else None)
-        return Case(program, evidence, trace, study, outline, machine.ram, target, typed, machine.source)
+        return Case(
+            program, evidence, trace, study, outline, machine.ram, target, typed, machine.source, self.options.disk
+        )
+
+    def _wants_restart(self, case: Case) -> bool:
+        return any(each.wants_restart and self._is_selected(each) and each.wants_restart(case) for each in self.probes)
 
     def _trace_types(self, job: Job, evidence: Evidence) -> Trace | None:
         """Whichever probes are selected, since a fix for any of them must pass this."""

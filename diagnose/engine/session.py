@@ -15,6 +15,7 @@ from diagnose.jobs.overrides import Overrides, read_mode, read_task
 from diagnose.memory.device.hardware import Hardware
 from diagnose.records.errors import UsageError
 from diagnose.records.result import Finding, ProbeResult, Result
+from diagnose.records.sizes import parse_size
 from diagnose.runner.client import Rehearser
 
 
@@ -27,6 +28,7 @@ class Choices:
     devices: int | None = None
     launcher: str | None = None
     ram: str | None = None
+    disk: str | None = None
     torch_version: str | None = None
     fix: bool = False
     unsafe_fixes: bool = False
@@ -69,6 +71,8 @@ class Plan:
         substitutes = _substitutes(settings.substitute, choices.substitute or [], cwd)
         timeout = choices.timeout or settings.timeout
         self._options = Options(selection, choices.fix, choices.unsafe_fixes, choices.diff, timeout, substitutes)
+        if disk := choices.disk or settings.disk:
+            self._options = replace(self._options, disk=parse_size(disk))
         given = Hardware(choices.device, choices.memory, choices.devices, choices.ram, choices.launcher)
         self._preparation = Preparation(
             cwd,

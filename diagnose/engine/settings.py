@@ -16,6 +16,7 @@ class Settings:
     device: str | None = None
     memory: str | None = None
     ram: str | None = None
+    disk: str | None = None
     torch_version: str | None = None
     format: str = "text"
     timeout: float = DEFAULT_TIMEOUT

@@ -3,18 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from diagnose.records.checkpoints import Checkpoints
 from diagnose.records.data_values import DataFloat, DataInteger
 from diagnose.records.pictures import TokenRow
+from diagnose.records.sites import Site as Site
 
 IGNORE_INDEX = -100
-
-
-@dataclass(frozen=True)
-class Site:
-    """A line of the user's code. In a notebook, lines count through all code cells."""
-
-    file: str
-    line: int
 
 
 @dataclass
@@ -392,6 +386,7 @@ class Evidence:
     inferences: list[Inference] = field(default_factory=list)
     branches: list[PeriodicBranch] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     finished: bool = False
     stop: Stop | None = None
     model_shape: ModelShape | None = None  # None if the job's models ran as written.

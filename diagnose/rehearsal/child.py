@@ -20,6 +20,7 @@ from diagnose.rehearsal import guard
 from diagnose.rehearsal.adapters import ADAPTERS
 from diagnose.rehearsal.core import Events, Hooks, JobCode, JobFiles, Journal, Judge, Script, Shadow, stops
 from diagnose.rehearsal.core.journal import REPLY_FILE
+from diagnose.rehearsal.core.restarts import execute_twice
 from diagnose.rehearsal.events import JobStarts
 from diagnose.rehearsal.extension import Adapter, Recorder, Rehearsal
 from diagnose.rehearsal.modes import MODES
@@ -122,7 +123,10 @@ def _rehearse(request: Request, folder: Path, guard_line: int) -> None:
     journal.save()
     events.announce(JobStarts())
     try:
-        rehearsal.script.execute()
+        if rehearsal.mode.restarts:
+            execute_twice(rehearsal.script, code, events)
+        else:
+            rehearsal.script.execute()
     except BaseException as error:
         evidence.stop = stops.describe(code, evidence, error)
     if journal.is_here:

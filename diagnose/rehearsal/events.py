@@ -22,6 +22,10 @@ class JobEnds(Event):
     """For whatever reason. `Evidence.stop` tells which."""
 
 
+class Restarting(Event):
+    """The job is about to run again, and finds the files that it wrote."""
+
+
 class Attempt(Event):
     """Lasts for a `try` block of the job's."""
 
@@ -56,6 +60,7 @@ class ModelLoaded(Event):
     model: Any
     options: dict[str, Any]  # Such as `device_map` and `quantization_config`, which the stand-in did not apply.
     stored: Callable[[], StoredWeights]
+    dtype: Any = None  # That of the real model, which the stand-in may not have.
 
 
 class LibraryLoads(Event):
@@ -366,6 +371,78 @@ class Saving(Event):
 class Restoring(Event):
     path: str
     content: Any = None
+
+
+class Checkpointing(Event):
+    """Lasts while a trainer writes one checkpoint, into a folder of its own."""
+
+
+@dataclass
+class SavingModel(Event):
+    """Lasts while a library saves a model into a folder, from which it can build the model again."""
+
+    folder: str
+    model: Any
+    is_adapter: bool
+
+
+@dataclass
+class SavingTokenizer(Event):
+    folder: str
+    tokenizer: Any
+
+
+@dataclass
+class TokensAdded(Event):
+    """By the job itself."""
+
+    tokenizer: Any
+    count: int  # Apart from a padding token.
+
+
+@dataclass
+class StateTaken(Event):
+    """The job itself calls a module's `state_dict`."""
+
+    state: Mapping[str, Any]
+
+
+@dataclass
+class StateLoading(Event):
+    """Lasts for a module's `load_state_dict`."""
+
+    module: Any
+    state: Any
+    is_strict: bool
+
+
+@dataclass
+class Reloading(Event):
+    """A recorder asks for a saved model as a user would load it."""
+
+    saved: SavingModel
+    # Answer
+    model: Any = None
+    inputs: dict[str, Any] | None = None  # Some that both models take.
+
+
+@dataclass(frozen=True)
+class RealSize:
+    """What one tensor of a stand-in stands for. One of a twin's last layer stands for those of all further layers."""
+
+    elements: int
+    element_bytes: float
+    tensors: int = 1
+
+
+@dataclass
+class Sizing(Event):
+    """A recorder asks what a module's tensors would be in the real run."""
+
+    module: Any
+    # Answer
+    sizes: dict[int, RealSize] = field(default_factory=dict)  # By the identity of each that is not what it seems.
+    is_known: bool = True
 
 
 # Questions, where no model runs. Their listeners act for the job, and may raise.

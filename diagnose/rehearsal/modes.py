@@ -1,6 +1,6 @@
 """The kinds of rehearsal, as data: which stand-ins, which limits and which recorder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Literal
 
@@ -13,6 +13,8 @@ class ModeName(Enum):
     TWIN = "twin"  # Each model is a twin: of the same class, with a few narrow layers. Data and loops are cut.
     FULL_SHAPE = "full shape"  # Models have their real shape. Data and loops are cut elsewhere than with twins.
     FULL_LENGTH = "full length"  # Twins, with every row and every turn of every loop.
+    RESTARTED = "restarted"  # As with twins, but the job is interrupted after a save and started again.
+    RESTARTED_FULL_SHAPE = "restarted at full shape"
     TRACE = "trace"  # Weightless models run as the target would run them, on the worst batch.
     SAMPLED = "sampled"  # Weightless models, and the real data pipeline on a share of the data.
     OUTLINE = "outline"  # Weightless models, which are described for IPUs and never run.
@@ -31,6 +33,7 @@ class Mode:
     judges_target: bool = False
     imitates_target: bool = False  # Its kernels, its mixed precision and its other ranks.
     finds_worst_batch: bool = False
+    restarts: bool = False
     workers: int = 0  # Of each DataLoader.
     training_turns: int = UNLIMITED
     inference_turns: int = UNLIMITED
@@ -83,3 +86,5 @@ MODES = {
     ModeName.OUTLINE: Mode("outline", "none", runs_models=False, training_turns=2, inference_turns=3, sample_rows=400),
     ModeName.UNCHANGED: Mode("training", "real", "whole", new_tokens=UNLIMITED),
 }  # fmt: skip
+MODES[ModeName.RESTARTED] = replace(MODES[ModeName.TWIN], restarts=True)
+MODES[ModeName.RESTARTED_FULL_SHAPE] = replace(MODES[ModeName.FULL_SHAPE], restarts=True)

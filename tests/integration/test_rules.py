@@ -9,12 +9,13 @@ from diagnose.records import saved
 from diagnose.records.errors import ExitCode
 from support import jobs
 from support.browser import assert_drawn
+from support.checkpoint_jobs import CHECKPOINT_FAULTS
 from support.device_jobs import DEVICE_FAULTS
 from support.host_jobs import HOST_FAULTS
 from support.placement_jobs import PLACEMENT_FAULTS, RAM_BELOW_OFFLOAD
 from support.target_jobs import TARGET_FAULTS
 
-FAULTS = [*jobs.FAULTS, *HOST_FAULTS, *DEVICE_FAULTS, *PLACEMENT_FAULTS, *TARGET_FAULTS]
+FAULTS = [*jobs.FAULTS, *HOST_FAULTS, *DEVICE_FAULTS, *PLACEMENT_FAULTS, *TARGET_FAULTS, *CHECKPOINT_FAULTS]
 HEALTHY = {(fault.healthy, fault.device): fault.code for fault in reversed(FAULTS)}
 PICTURES = {"device-long-rows": ["step", "modules", "lengths"], "placement-rank-overflow": ["ranks"]}
 
@@ -50,6 +51,7 @@ def test_every_rule_has_a_failing_example(probes):
     elsewhere = {"setup-damaged-cell", "setup-not-modelled", "labels-column-absent", "labels-steps-skip-data"}
     elsewhere.add("setup-missing-package")  # And this one a GPU of the machine's own.
     elsewhere.add("labels-reward-fails")  # In test_trl.py.
+    elsewhere |= {"checkpoint-disk-full", "checkpoint-overwrites-earlier"}  # And these a disk with something on it.
     assert {fault.code for fault in FAULTS} == set(all_rules(probes)) - elsewhere
 
 

@@ -76,7 +76,10 @@ class Axolotl(Dialect):
         | {"gradient_checkpointing_kwargs", "peft_use_rslora", "lora_fan_in_fan_out", "ds_type"}
         | {"rl_beta", "kto_desirable_weight", "kto_undesirable_weight", "dpo_label_smoothing", "remove_unused_columns"}
     )
-    LEFT_OUT: ClassVar = {HOST_DATA: "Axolotl's own data pipeline is not run"}
+    LEFT_OUT: ClassVar = {
+        HOST_DATA: "Axolotl's own data pipeline is not run",
+        "checkpoint": "Axolotl's own saving is not run",
+    }
     LOADS_ONTO_GPU = True
 
     def plan(self) -> Plan:

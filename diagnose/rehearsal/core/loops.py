@@ -41,6 +41,11 @@ class Loops:
         self._branches: dict[Site, tuple[PeriodicBranch, list[int]]] = {}
         self._seen_through: set[Site] = set()
 
+    @property
+    def lengths(self) -> list[int | None]:
+        """Of the loops that are running, outermost first, as the full run has them."""
+        return [loop.length for loop in self._active]
+
     def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         mode = self._mode
         loop = Loop(length_of(items))
@@ -85,7 +90,7 @@ class Loops:
         branch, counters = self._branches[site]
         counters.append(counter)
         branch.taken |= due and counter > 0
-        lengths = [loop.length for loop in self._active]
+        lengths = self.lengths
         counts_turns = counters[0] <= 2 and all(b - a <= 1 for a, b in itertools.pairwise(counters[-8:]))
         known = counts_turns and None not in lengths and remainder == 0
         branch.counter_limit = math.prod(filter(None, lengths)) if known else None

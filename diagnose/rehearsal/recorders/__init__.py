@@ -13,6 +13,13 @@ def _training(rehearsal: Rehearsal) -> None:
         Steps(rehearsal.mode, rehearsal.evidence, rehearsal.code, rehearsal.events, rehearsal.journal.save)
 
 
+def _checkpoint(rehearsal: Rehearsal) -> None:
+    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        from diagnose.rehearsal.recorders import checkpoint
+
+        checkpoint.start(rehearsal)
+
+
 def _device(rehearsal: Rehearsal) -> None:
     if rehearsal.device:
         from diagnose.rehearsal.recorders import device
@@ -30,6 +37,7 @@ def _outline(rehearsal: Rehearsal) -> None:
 RECORDERS = (
     Recorder(runs.start, ("training", "device", "host", "outline")),
     Recorder(_training, ("training",)),
+    Recorder(_checkpoint, ("training",)),
     Recorder(_device, ("device",)),
     Recorder(host.start, ("host",)),
     Recorder(_outline, ("outline",)),

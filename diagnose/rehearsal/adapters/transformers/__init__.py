@@ -23,7 +23,7 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
 
 
 def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
-    from diagnose.rehearsal.adapters.transformers import attention, generation, live, on_device, outlined
+    from diagnose.rehearsal.adapters.transformers import attention, generation, live, on_device, outlined, saving
     from diagnose.rehearsal.adapters.transformers.models import Models
     from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
 
@@ -41,6 +41,8 @@ def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
             live.install(mode, evidence, rehearsal.request.entry)
     with hooks.giving("evaluations"):
         generation.install(hooks, mode, evidence, code, events)
+    with hooks.giving("saves"):
+        saving.install(hooks, rehearsal)
     if device:
         with hooks.giving("devices"):
             on_device.install(hooks, code, events, device)
@@ -50,7 +52,7 @@ def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
 
 
 def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers") -> None:
-    from diagnose.rehearsal.adapters.transformers import accumulation, evaluation, on_device, training
+    from diagnose.rehearsal.adapters.transformers import accumulation, checkpointing, evaluation, on_device, training
     from diagnose.rehearsal.adapters.transformers.arguments import Arguments
     from diagnose.rehearsal.adapters.transformers.trainers import Trainers
 
@@ -65,7 +67,7 @@ def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers
     with hooks.giving("evaluations"):
         evaluation.install(hooks, mode, evidence, code, events, trainers)
     with hooks.giving("saves"):
-        training.install_saves(hooks, mode, events, rehearsal.rank)
+        checkpointing.install(hooks, mode, events, rehearsal.rank)
     if rehearsal.device:
         with hooks.giving("devices"):
             on_device.install_trainer(hooks, arguments.as_written, rehearsal.device, rehearsal.rank)

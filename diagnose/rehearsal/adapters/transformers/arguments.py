@@ -63,6 +63,7 @@ class Arguments:
         optimizer = getattr(args.optim, "value", args.optim)
         has_gpu_optimizer = any(part in str(optimizer) for part in GPU_OPTIMIZERS)
         if has_gpu_optimizer or optimizer not in OPTIMIZERS:
+            fields["replaced_optim"] = str(optimizer)
             replaced |= {"optim": "adamw_torch", "optim_args": None}
         needs_gpu = not args.use_cpu and (has_gpu_optimizer or any(map(fields.get, _NEED_A_GPU)))
         self._events.announce(DeviceChosen(bool(args.use_cpu), needs_gpu, bool(args.deepspeed or args.fsdp)))

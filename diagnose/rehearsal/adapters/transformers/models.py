@@ -121,7 +121,7 @@ class Models:
         tensors = functools.cache(lambda: checkpoints.tensors_in(name, hub, loading.get("variant")))
         dtype = _real_dtype(dtype, getattr(config, _DTYPE_NAME), tensors)
         self._evidence.precision.has_half_weights |= dtype in (torch.float16, torch.bfloat16)
-        dtype = self._rehearsed_dtype(dtype)
+        real_dtype, dtype = dtype, self._rehearsed_dtype(dtype)
 
         def build(config: Any) -> Any:
             if args:
@@ -144,7 +144,7 @@ class Models:
             key: convert_file_size_to_int(size) for key, size in (loading.get("max_memory") or {}).items()
         }
         self._events.announce(
-            ModelLoaded(model, loading, lambda: checkpoints.stored_weights(model, name, hub, loading))
+            ModelLoaded(model, loading, lambda: checkpoints.stored_weights(model, name, hub, loading), real_dtype)
         )
         if adapter := (loading.get("adapter_kwargs") or {}).get("_adapter_model_path"):
             model.load_adapter(adapter)

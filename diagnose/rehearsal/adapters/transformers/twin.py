@@ -63,6 +63,10 @@ def shrink(config: Any) -> bool:
     return changed
 
 
+def is_shrunk(config: Any) -> bool:
+    return any(vars(part).get(_AS_GIVEN) for part in _parts(config))
+
+
 def restore(config: Any) -> None:
     """Undo the shrinking, in place."""
     for part in _parts(config):
