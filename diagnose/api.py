@@ -29,6 +29,7 @@ class CheckOptions(TypedDict, total=False):
     launcher: str | os.PathLike[str]
     python: str | os.PathLike[str]
     ram: str
+    disk: str
     torch_version: str
     static: bool
     select: Sequence[str]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from diagnose.records.checkpoints import Checkpoints
 from diagnose.records.data import Data
 from diagnose.records.data_values import DataFloat, DataInteger
 from diagnose.records.optimization import Optimization
@@ -381,6 +382,7 @@ class Evidence:
     feeds: list[Feed] = field(default_factory=list)
     optimization: Optimization = field(default_factory=Optimization)
     data: Data = field(default_factory=Data)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     finished: bool = False
     stop: Stop | None = None
     model_shape: ModelShape | None = None  # None if the job's models ran as written.

@@ -24,6 +24,13 @@ def _optimization_and_data(rehearsal: Rehearsal) -> None:
             data.start(rehearsal)
 
 
+def _checkpoint(rehearsal: Rehearsal) -> None:
+    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        from diagnose.rehearsal.recorders import checkpoint
+
+        checkpoint.start(rehearsal)
+
+
 def _device(rehearsal: Rehearsal) -> None:
     if rehearsal.device:
         from diagnose.rehearsal.recorders import device
@@ -42,6 +49,7 @@ RECORDERS = (
     Recorder(runs.start, ("training", "device", "host", "outline")),
     Recorder(_training, ("training",)),
     Recorder(_optimization_and_data, ("training",)),
+    Recorder(_checkpoint, ("training",)),
     Recorder(_device, ("device",)),
     Recorder(host.start, ("host",)),
     Recorder(_outline, ("outline",)),

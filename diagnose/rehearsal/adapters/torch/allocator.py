@@ -28,8 +28,6 @@ def install(hooks: Hooks, code: JobCode, tracer: Tracer) -> None:
             settings.append(replace(setting, site=code.site()))
         original(name, value)
 
-    # Under inference mode, operations would reach the tracer before they are broken into those that allocate.
-    wrap(torch._C, "_InferenceMode")(lambda _, mode: torch.set_grad_enabled(torch.is_grad_enabled() and not mode))
     if tracer.target.kind == "cpu":
         return
     with warnings.catch_warnings():
