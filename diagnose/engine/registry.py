@@ -8,7 +8,17 @@ from diagnose.probe import Probe
 from diagnose.records.errors import UsageError
 from diagnose.records.result import Finding, Result
 
-_PROBE_ORDER = ("setup", "labels", "eval", "host_memory", "device_memory", "placement")
+_PROBE_ORDER = (
+    "setup",
+    "labels",
+    "eval",
+    "host_memory",
+    "device_memory",
+    "placement",
+    "checkpoint",
+    "data",
+    "optimization",
+)
 
 
 class Reporter(Protocol):

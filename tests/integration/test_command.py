@@ -28,7 +28,7 @@ def test_several_inputs_give_one_json_line_each(tmp_path):
 
     good, bad = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr) == (1, "")
-    assert [probe["status"] for probe in good["probes"]] == ["passed"] * 4 + ["not_applicable"] * 3
+    assert [probe["status"] for probe in good["probes"]] == ["passed"] * 4 + ["not_applicable"] * 3 + ["passed"] * 2
     assert (bad["schema"], bad["input"], bad["memory"]["device"], bad["memory"]["ipu"]) == (1, "bad.py", None, None)
     assert good["memory"]["host"]["basis"] == "measured"
     assert 0 < good["memory"]["host"]["peak_bytes"] < good["memory"]["host"]["limit_bytes"]

@@ -43,6 +43,9 @@ def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
 
     @hooks.wrap(torch.nn.Module, "load_state_dict")
     def note_loaded(original: Any, self: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(state_dict, origins.NoWeights):
+            origins.mark_all(self, "pretrained")
+            return torch.nn.modules.module._IncompatibleKeys([], [])
         for module in self.modules():
             if origins.origin_of(module) != "pretrained":
                 origins.mark(module, "trained")

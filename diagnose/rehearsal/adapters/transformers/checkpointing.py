@@ -79,7 +79,8 @@ class Planner(TrainerCallback):  # type: ignore[misc]
             self._evidence.checkpoints.plans.append(self._plan(args, state))
 
     def _plan(self, args: Any, state: Any) -> SavingPlan:
-        schedule, strategy, total = self._evidence.runs[self._run].schedule, plain(args.save_strategy), state.max_steps
+        schedule, strategy = self._evidence.runs[self._run].schedule, plain(args.save_strategy)
+        total = schedule.total_steps if schedule else state.max_steps  # Only the schedule counts the ranks.
         limit = args.save_total_limit if (args.save_total_limit or 0) > 0 else None
         plan = SavingPlan(self._run, self._real(args.output_dir), 0 if strategy == "no" else None, limit)
         bits = re.search(r"(\d+)bit|(bnb)", getattr(args, "replaced_optim", ""))
