@@ -38,7 +38,10 @@ def coverage(case: Case) -> Coverage:
     if traced.status != "passed":
         return traced
     if spread is None and trace.target.count > 1:
-        return Coverage("inconclusive", "only a Trainer or `accelerator.prepare` can be followed to several devices")
+        return Coverage(
+            "inconclusive",
+            "no model of the job is given to DistributedDataParallel, accelerate or a trainer",
+        )
     if spread is None or memory is None or not spread.is_distributed:
         return Coverage("not_applicable", "the job runs on one device")
     need = f"{spread.load.section.kind} on {spread} needs {format_size(memory.per_rank_bytes)} on each ({memory.basis})"

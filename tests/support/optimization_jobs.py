@@ -75,11 +75,8 @@ REPLICATED = changed(
     _PLAIN,
     *("DataLoader, Tensor", "DataLoader, DistributedSampler, Tensor"),
     "data = ",
-    """from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
-from torch.testing._internal.distributed.fake_pg import FakeStore
-torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-net = nn.parallel.DistributedDataParallel(net, init_sync=False)
-net.register_comm_hook(None, noop_hook)
+    """torch.distributed.init_process_group("gloo", rank=0, world_size=2)
+net = nn.parallel.DistributedDataParallel(net)
 data = """,
     *("shuffle=True", "sampler=DistributedSampler(data)"),
     *("    for number", "    loader.sampler.set_epoch(epoch)\n    for number"),

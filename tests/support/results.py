@@ -10,6 +10,7 @@ from diagnose.records import result as parts
 from diagnose.records.sizes import GIB, MIB
 
 PROBES = ("setup", "labels", "eval", "host_memory", "device_memory", "placement")
+PROBES += ("checkpoint", "data", "optimization")
 
 
 def healthy(name="train.py", **statuses):

@@ -44,7 +44,7 @@ def answers(monkeypatch):
 def test_a_failure_reads_like_the_terminal_and_reaches_junit(pytester):
     done = pytester.runpytest("--diagnose", "train.py", "good.py", STATIC, "--junitxml=out.xml")
 
-    done.assert_outcomes(failed=1, passed=1, skipped=10)
+    done.assert_outcomes(failed=1, passed=1, skipped=16)
     done.stdout.fnmatch_lines(
         ["*_ train.py: setup _*", "error?setup-unknown-argument? train.py:3", "*+ *use_cpu=True*"]
     )
@@ -54,13 +54,13 @@ def test_a_failure_reads_like_the_terminal_and_reaches_junit(pytester):
 @pytest.mark.parametrize(
     ("words", "outcomes"),
     [
-        (["train.py", "good.py", "-k", "good and setup"], {"passed": 1, "deselected": 11}),
+        (["train.py", "good.py", "-k", "good and setup"], {"passed": 1, "deselected": 17}),
         (["train.py::setup"], {"failed": 1}),
-        (["test_job.py"], {"failed": 1, "skipped": 5}),
-        (["package/train.py"], {"failed": 1, "skipped": 5}),
-        (["train.py", "--doctest-modules"], {"failed": 1, "skipped": 5}),
-        (["train.py", "checks"], {"failed": 1, "passed": 1, "skipped": 5}),
-        (["notes.json"], {"failed": 6}),
+        (["test_job.py"], {"failed": 1, "skipped": 8}),
+        (["package/train.py"], {"failed": 1, "skipped": 8}),
+        (["train.py", "--doctest-modules"], {"failed": 1, "skipped": 8}),
+        (["train.py", "checks"], {"failed": 1, "passed": 1, "skipped": 8}),
+        (["notes.json"], {"failed": 9}),
     ],
 )
 def test_named_files_are_jobs_and_are_never_imported(words, outcomes, pytester):
@@ -76,13 +76,13 @@ def test_an_inconclusive_probe_fails_and_a_job_is_rehearsed_once(answers, pytest
 
     done = pytester.runpytest("--diagnose", "train.py", "--diagnose-options=--device t4 -- --lr 3", "-rs")
 
-    done.assert_outcomes(passed=4, failed=1, skipped=1)
+    done.assert_outcomes(passed=7, failed=1, skipped=1)
     done.stdout.fnmatch_lines(["*not a pass: labels had its reasons", "SKIPPED*train.py:1: placement: placement had*"])
     assert answers.asked == [("train.py", "t4", ["--lr", "3"])]
 
 
 @pytest.mark.parametrize(
-    ("words", "passed"), [([], 19), (["."], 20), (["train.py"], 12), (["checks"], 1), (["train.py::eval"], 2)]
+    ("words", "passed"), [([], 28), (["."], 29), (["train.py"], 18), (["checks"], 1), (["train.py::eval"], 2)]
 )
 def test_the_ini_file_lists_jobs_with_their_options(words, passed, answers, pytester):
     pytester.makepyfile(**{"checks/test_real": "def test_real(): pass"})
@@ -128,7 +128,7 @@ def test_workers_each_take_whole_jobs_and_fill_one_report(pytester):
 
     done = pytester.runpytest_subprocess(*words, "-n", "2")
 
-    done.assert_outcomes(failed=1, passed=1, skipped=10)
+    done.assert_outcomes(failed=1, passed=1, skipped=16)
     places = {tuple(line.split()[1:]) for line in done.outlines if line.startswith("ON ")}
     assert len(places) == len({worker for _, worker in places}) == 2
     page = (pytester.path / "report.html").read_text()

@@ -276,7 +276,7 @@ def test_sarif_is_valid_and_never_hides_what_was_not_checked():
 def test_junit_has_a_test_for_each_probe_and_an_unchecked_one_is_an_error():
     root = ElementTree.fromstring(junit.render(mixed_results()))
 
-    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["24", "2", "1", "1"]
+    assert [root.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["36", "2", "1", "1"]
     assert "+ batch = 1" in root.find("testsuite/testcase[@name='device_memory']/failure").text
     assert root.find(".//error").get("message") == "labels had its reasons"
 

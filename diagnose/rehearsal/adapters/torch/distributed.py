@@ -1,5 +1,6 @@
 """Lets torch's DDP and FSDP run as one rank of a process group that exchanges nothing."""
 
+import inspect
 import weakref
 from contextlib import nullcontext
 from functools import cache, partial
@@ -53,20 +54,24 @@ def _pass_through(hooks: Hooks) -> None:
     """Outside a trace, DDP is only a module around the model: its buckets would not be in RAM."""
 
     @hooks.wrap(DistributedDataParallel, "__init__")
-    def hold(_: Any, self: Any, module: Any, device_ids: Any = None, *__: Any, **options: Any) -> None:
+    def hold(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(original).bind(self, *args, **kwargs)
+        given.apply_defaults()
         torch.nn.Module.__init__(self)
-        self.process_group = options.get("process_group") or dist.distributed_c10d._get_default_group()
-        self.module, self.device_ids, self.require_backward_grad_sync = module, device_ids, True
-        self.device, self.broadcast_buffers = torch.device("cpu"), options.get("broadcast_buffers", True)
+        for name in ("module", "device_ids", "broadcast_buffers", "find_unused_parameters", "static_graph"):
+            setattr(self, name, given.arguments[name])
+        self.process_group = given.arguments["process_group"] or dist.distributed_c10d._get_default_group()
+        self.parameters_to_ignore = set(getattr(self.module, "_ddp_params_and_buffers_to_ignore", ()))
+        self.device, self.require_backward_grad_sync = torch.device("cpu"), True
 
     hooks.wrap(DistributedDataParallel, "forward")(lambda _, self, /, *args, **kwargs: self.module(*args, **kwargs))
     hooks.wrap(DistributedDataParallel, "join")(lambda *_, **__: nullcontext())
     hooks.wrap(DistributedDataParallel, "__getstate__")(lambda _, self: {**vars(self), "process_group": None})
     hooks.wrap(DistributedDataParallel, "__setstate__")(lambda _, self, state: vars(self).update(state))
-    hooks.answer(DistributedDataParallel, "_set_static_graph")
+    hooks.wrap(DistributedDataParallel, "_set_static_graph")(lambda _, self: setattr(self, "static_graph", True))
 
 
-def _trace_ddp(hooks: Hooks, code: JobCode, tracer: Tracer, rank: Rank | None) -> None:
+def _trace_ddp(hooks: Hooks, tracer: Tracer, rank: Rank | None) -> None:
     register = DistributedDataParallel.register_comm_hook
     # Comparing the ranks' shapes needs real answers from the others.
     hooks.answer(torch.nn.parallel.distributed, "_verify_param_shape_across_processes")
@@ -84,7 +89,7 @@ def _trace_ddp(hooks: Hooks, code: JobCode, tracer: Tracer, rank: Rank | None) -
     ) -> None:
         from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
-        if rank and code.called_by_user():
+        if rank and not tracer.trace.ranks:  # accelerate has described the model that it wraps.
             rank.note(module, is_mixed=False)
         with rank.wrapping() if rank else tracer.placing(tracer.in_use or None), tracer.ledger.making("gradients"):
             original(self, module, None, None, *args, **options)
@@ -125,7 +130,7 @@ def install(hooks: Hooks, code: JobCode, tracer: Tracer | None, rank: Rank | Non
     if not dist.is_available():
         return
     if tracer:
-        _trace_ddp(hooks, code, tracer, rank)
+        _trace_ddp(hooks, tracer, rank)
         _label_allocations(hooks, tracer)
     else:
         _pass_through(hooks)
