@@ -168,6 +168,17 @@ class Targets:
     lengths: list[int] = field(default_factory=list)  # Supervised tokens of the first rows.
 
 
+@dataclass
+class StrayIds:
+    """Labels or tokens for which the model has no place, in a call that failed."""
+
+    site: Site | None
+    lowest: DataInteger
+    highest: DataInteger
+    places: int  # Outputs, or rows of the largest embedding.
+    loss: str | None = None  # The function that got them as labels. Without one they are tokens.
+
+
 Origin = Literal["pretrained", "new", "scratch", "trained"]
 
 
@@ -192,7 +203,6 @@ class Model:
     masked_lm: bool = False
     problem_type: str | None = None  # As set by the user, before the model guessed one.
     max_positions: int | None = None
-    largest_token: DataInteger | None = None  # Set only if it lies beyond the embedding table.
     adapter: Built | None = None  # The PEFT wrapper.
     adapter_loaded: bool = False
 
@@ -378,6 +388,7 @@ ModelShape = Literal["twin", "full", "weightless"]
 class Evidence:
     runs: list[Run] = field(default_factory=list)
     inferences: list[Inference] = field(default_factory=list)
+    stray_ids: StrayIds | None = None
     branches: list[PeriodicBranch] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
     optimization: Optimization = field(default_factory=Optimization)

@@ -23,7 +23,7 @@ from collections.abc import Iterator
 
 from diagnose.probe import Case, Effect, Problem, Rule
 
-from ..labels.out_of_range import has_label_outside, resized
+from ..labels.out_of_range import has_label_outside, resized, stopped_by_ids
 from .sets import training_sets, trains
 from .wrong_tokenizer import is_another
 
@@ -33,7 +33,7 @@ def check(case: Case) -> Iterator[Problem]:
         ids = data.token_ids
         if ids is None or not ids.rows_beyond or is_another(data) or has_label_outside(run):
             continue
-        if run.model and run.model.largest_token is not None:
+        if stopped_by_ids(case):
             continue
         added = case.program.calls("add_special_tokens", "add_tokens")
         yield Problem(

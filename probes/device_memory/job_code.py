@@ -11,7 +11,7 @@ from diagnose.memory.device.trace import CONSTANT, LoadedModel, Section, Tokeniz
 from diagnose.probe import Case
 from diagnose.records.evidence import Site
 
-_GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16")
+_GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
 
 
 class JobCode:

@@ -3,7 +3,7 @@ A label is not one of the model's classes.
 
 ## What is detected
 A class number or token id that is negative or at least the number of outputs, anywhere in the label column and not
-only in the rehearsed batches.
+only in the rehearsed batches. One that stops an evaluation is found too.
 
 ## Why it hurts
 The job fails when it reaches that row, which may be hours in. On a GPU the message is only "device-side assert
@@ -26,7 +26,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
-from diagnose.records.evidence import Loss, Run, Targets
+from diagnose.records.evidence import Loss, Run, StrayIds, Targets
 
 from ..shared import code_of, crash_text, subject_of
 from .effects import gradients_flow
@@ -46,6 +46,11 @@ def _outside(loss: Loss, targets: Targets) -> list[float]:
 
 def has_label_outside(run: Run) -> bool:
     return bool(run.losses and run.targets and _outside(run.losses[0], run.targets))
+
+
+def stopped_by_ids(case: Case) -> StrayIds | None:
+    stray, crash = case.evidence.stray_ids, case.evidence.crash
+    return stray if stray and crash and crash.error_type == "IndexError" and stray.site in crash.stack else None
 
 
 def resized(case: Case) -> Iterator[Candidate]:
@@ -97,16 +102,26 @@ def check(case: Case) -> Iterator[Problem]:
             candidates=list(_candidates(case, run, loss, targets)),
             explains_crash=any(each.failed for each in run.losses),
         )
-    for run in case.evidence.training_runs:
-        if run.model and run.model.largest_token is not None and "index out of range" in crash_text(case, run):
-            yield Problem(
-                f"The batch holds token {run.model.largest_token}, for which the model has no embedding.",
-                run.forward_site,
-                advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
-                subject=subject_of(case, run),
-                candidates=list(resized(case)),
-                explains_crash=True,
-            )
+    stray = stopped_by_ids(case)
+    if stray and stray.loss is None:
+        yield Problem(
+            f"The batch holds token {stray.highest}, and the model has {stray.places:,} embeddings.",
+            stray.site,
+            advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
+            candidates=list(resized(case)),
+            explains_crash=True,
+        )
+    elif stray and not any(has_label_outside(run) for run in case.evidence.runs) and not case.evidence.sampled:
+        # A job may count its classes in the training rows, of which a sample lacks some.
+        edits = Editor(case.program).set_keyword(classifier_call(case.program), "num_labels", stray.highest + 1)
+        yield Problem(
+            f"An evaluation has labels from {stray.lowest} to {stray.highest}, and {stray.loss} takes 0 to "
+            f"{stray.places - 1}.",
+            stray.site,
+            advice="Number the classes from 0, with one output for each.",
+            candidates=[Candidate(f"Give the model {stray.highest + 1} classes.", edits)] * (stray.lowest >= 0),
+            explains_crash=True,
+        )
 
 
 def _effect(case: Case) -> Effect:

@@ -64,6 +64,16 @@ _RARE_TOKEN = changed(
     *("\n\n\ndef prepare", '\ntrain = train.add_item({"text": "w1 w2 rare", "topic": "a"})\n\n\ndef prepare'),
 )
 _BY_HAND = changed(LOOP, "F.cross_entropy(net(x), y)", "-net(x).log_softmax(1)[range(len(y)), y].mean()")
+_TESTED_FIRST = changed(
+    LOOP,
+    "for epoch",
+    "with torch.no_grad():\n    print(F.cross_entropy(net(data[:9][0]), data[:9][1]))\nfor epoch",
+)
+_TOKENS_TESTED_FIRST = changed(
+    _TESTED_FIRST,
+    *("nn.Linear(4, 8)", "nn.Embedding(9, 2), nn.Flatten()"),
+    *("torch.randn(400, 4)", "torch.arange(1600).view(400, 4) % 9"),
+)
 _SQUARES = changed(OWN_LOOP, "(8, 3)", "(8, 1)", "F.cross_entropy(net(x), y)", "((net(x)[:, 0] - y) ** 2).mean()")
 _ANSWERS = (
     changed(
@@ -148,6 +158,8 @@ DATA_FAULTS = [
     Fault(
         "labels-out-of-range", _BY_HAND, ("% 3)", "% 3 + 3 * (torch.arange(400) == 8))"), "log_softmax", fixable=False
     ),
+    Fault("labels-out-of-range", _TESTED_FIRST, ("(8, 3)", "(8, 2)"), "print(F.cross", fixable=False),
+    Fault("labels-out-of-range", _TOKENS_TESTED_FIRST, ("Embedding(9", "Embedding(8"), "print(F.cross", fixable=False),
     Fault("labels-wrong-type", _SQUARES, ("[:, 0]", ""), "** 2"),
     Fault("labels-answer-positions", _ANSWERS, ('"end_positions": 2', '"end_positions": 9'), "start_", fixable=False),
     Fault(

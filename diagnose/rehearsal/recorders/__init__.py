@@ -8,9 +8,11 @@ from diagnose.rehearsal.recorders import host, runs
 
 def _training(rehearsal: Rehearsal) -> None:
     if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+        from diagnose.rehearsal.recorders.training import stray_ids
         from diagnose.rehearsal.recorders.training.steps import Steps
 
         Steps(rehearsal.mode, rehearsal.evidence, rehearsal.code, rehearsal.events, rehearsal.journal.save)
+        stray_ids.watch(rehearsal.evidence, rehearsal.code, rehearsal.events)
 
 
 def _optimization_and_data(rehearsal: Rehearsal) -> None:

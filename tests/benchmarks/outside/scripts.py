@@ -102,7 +102,7 @@ MAIN = (
                 "gradients-never-cleared",
                 (Edit("train.py", "optimizer.zero_grad(", "# optimizer.zero_grad("),),
             ),
-            Plant("data", "ids-of-another-tokenizer", arguments="--vocab_source=custom --vocab_size=4096"),
+            Plant("labels", "ids-of-another-tokenizer", arguments="--vocab_source=custom --vocab_size=4096"),
         ),
     ),
     Script(

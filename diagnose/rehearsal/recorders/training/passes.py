@@ -16,6 +16,13 @@ def is_token_grid(tensor: Any) -> bool:
     return isinstance(tensor, torch.Tensor) and tensor.dim() == 2 and tensor.dtype in (torch.int64, torch.int32)
 
 
+def tokens_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if "input_ids" in kwargs:
+        return kwargs["input_ids"] if is_token_grid(kwargs["input_ids"]) else None
+    named = (value for name, value in kwargs.items() if "label" not in name and "mask" not in name)
+    return next(filter(is_token_grid, (*args, *named)), None)
+
+
 @dataclass(eq=False)
 class Pass:
     module: Any
@@ -35,10 +42,7 @@ class Pass:
 
     @property
     def tokens(self) -> Any:
-        if "input_ids" in self.kwargs:
-            return self.kwargs["input_ids"] if is_token_grid(self.kwargs["input_ids"]) else None
-        named = (value for name, value in self.kwargs.items() if "label" not in name and "mask" not in name)
-        return next(filter(is_token_grid, (*self.args, *named)), None)
+        return tokens_among(self.args, self.kwargs)
 
     @property
     def mask(self) -> Any:
@@ -55,11 +59,6 @@ class Pass:
         return any(
             value is not None and ("label" in name or "positions" in name) for name, value in self.kwargs.items()
         )
-
-    def token_beyond_embeddings(self) -> int | None:
-        inner, tokens = library_model(self.module), self.tokens
-        size = getattr(getattr(inner, "config", None), "vocab_size", None)
-        return int(tokens.max()) if size and tokens is not None and tokens.max() >= size else None
 
     def same_input(self, other: "Pass") -> bool:
         mine, theirs = (next(tensors_in((each.args, each.kwargs)), ("", None))[1] for each in (self, other))

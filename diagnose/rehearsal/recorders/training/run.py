@@ -43,8 +43,6 @@ class RunObserver:
             run.forward_site = first.stack[-1] if first.stack else None
             run.labels_passed, run.returned_loss = first.labels_passed, first.returned_loss
             run.batch_keys = run.batch_keys or list(first.kwargs)
-        if passes and run.model and not calls:
-            run.model.largest_token = passes[0].token_beyond_embeddings()
         known = {(loss.site, loss.function, loss.classes) for loss in run.losses}
         for call in calls:
             call.loss.offset_matches = offset_matches(call, bool(run.model and run.model.encoder_decoder))
