@@ -56,9 +56,17 @@ def has_unseen_save(case: Case) -> bool:
     return any(_may_save_model(program, call) and not is_seen(program, call, seen) for call in program.nodes(ast.Call))
 
 
+def _is_optional(program: Program, call: ast.Call) -> bool:
+    """It hangs on a setting such as `args.push_to_hub`, which the real run has as the rehearsal did."""
+    tests = (each.test for each in program.ancestors(call) if isinstance(each, ast.If))
+    return any(isinstance(test, ast.Attribute) and "hub" in test.attr for test in tests)
+
+
 def uploads(case: Case) -> bool:
-    names = (last_name(call) for call in case.program.nodes(ast.Call))
-    return "an upload to the Hub" in case.evidence.withheld or any(name.startswith("push_to_hub") for name in names)
+    """One that was not reached may hang on a score."""
+    program = case.program
+    calls = (call for call in program.nodes(ast.Call) if last_name(call).startswith("push_to_hub"))
+    return "an upload to the Hub" in case.evidence.withheld or any(not _is_optional(program, call) for call in calls)
 
 
 def saved_model(program: Program, save: Save) -> str | None:

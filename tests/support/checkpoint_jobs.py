@@ -110,6 +110,12 @@ CHECKPOINT_FAULTS = [
     Fault("checkpoint-tokenizer-not-saved", GENERATOR, ('tokenizer.save_pretrained("tuned")\n', ""), at="add_tokens"),
     Fault("checkpoint-never-saved", _PERIODIC, ("% 5", "% 10"), at="% 10"),
     Fault("checkpoint-saved-too-early", LOOP, (SAVE, "", "start = 0\n", f"start = 0\n{SAVE}"), at="torch.save"),
+    Fault(
+        "checkpoint-saved-too-early",
+        TRAINER + "if args.push_to_hub:\n    trainer.push_to_hub()\n",
+        ("trainer.train()\n", "", "if args", "trainer.train()\nif args"),
+        at="save_pretrained",
+    ),
     Fault("checkpoint-live-snapshot", BEST, ("copy.deepcopy(net.state_dict())", "net.state_dict()"), at="best ="),
     Fault(
         "checkpoint-weights-left-out",
