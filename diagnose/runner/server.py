@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from diagnose.rehearsal.child import extensions
 from diagnose.rehearsal.protocol import Request, decode, encode
+from diagnose.rehearsal.warming import Warming
 from diagnose.runner.caches import use_private_caches
 from diagnose.runner.supervisor import Supervisor
 from diagnose.system.scratch import remove_scratch
@@ -67,11 +67,12 @@ def main() -> None:
     if supervisor.fork:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
         _preload(_ALWAYS)
-        extensions()
+        warming = Warming()
     while True:
         batch = [decode(Request, part) for part in requests.get().split(b"\t")]
         if supervisor.fork:
             _preload(module for name, module in _IF_USED.items() if name in batch[0].imports)
+            warming.after_imports()
             gc.freeze()
             gc.enable()
         replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")

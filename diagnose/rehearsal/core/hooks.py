@@ -17,11 +17,10 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from diagnose.records.evidence import Capability, Gap
+from diagnose.rehearsal.core import namespaces
 from diagnose.system.imports import ImportWatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_NATIVE_MODULES = {"posix", "nt", "_io", "pyarrow.lib"}  # They rely on their own originals.
 
 
 class Unguarded(PermissionError):
@@ -179,12 +178,7 @@ class Hooks:
     def rebind(self) -> None:
         """Reach the modules that took a function with `from ... import` before it was wrapped."""
         replaced = self._replaced
-        for name, module in list(sys.modules.items()):
-            if name in _NATIVE_MODULES or not issubclass(type(module), ModuleType):
-                continue
-            namespace = object.__getattribute__(module, "__dict__")
-            if replaced.keys().isdisjoint(map(id, namespace.values())):  # This quick test passes over most modules.
-                continue
+        for namespace in namespaces.holding(replaced.keys()):
             for key in list(namespace):
                 while id(namespace[key]) in replaced:
                     namespace[key] = replaced[id(namespace[key])][1]

@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from diagnose.rehearsal.adapters.transformers.quantization import Quantizers
 
 
+def warm_up() -> None:
+    """Version 5 compiles a table of renamed weights when it first loads a model."""
+    if conversions := sys.modules.get("transformers.conversion_mapping"):
+        conversions.get_checkpoint_conversion_mapping("")
+
+
 def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     mode, evidence, code = rehearsal.mode, rehearsal.evidence, rehearsal.code
     with hooks.giving("models"):
