@@ -71,7 +71,7 @@ class TerminalReporter:
 
     def preview(self, findings: Sequence[Finding]) -> None:
         if findings:
-            self._line(("From the source alone:", "bold"))
+            self._line(("Found so far:", "bold"))
             for finding in findings:
                 self._wrapped(redact(f"{location(finding)}  "), redact(finding.message), indent=2, hanging=2)
             self._line()

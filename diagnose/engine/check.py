@@ -69,6 +69,15 @@ def _in_users_lines(repair: Repair, evidence: Evidence) -> Evidence:
     )
 
 
+def _ahead_of_fixes(findings: Sequence[Finding], repair: Repair, shown: Sequence[Finding]) -> list[Finding]:
+    """Those that would otherwise wait for a fix to be verified. By their titles, since a message may quote data."""
+    if not any(found.problem.candidates for found in repair.state.faults.values()):
+        return []
+    known = {(each.code, each.line) for each in shown}
+    new = (each for each in findings if each.severity != "note" and (each.code, each.line) not in known)
+    return [replace(each, message=each.title) for each in new]
+
+
 def _why_not_applicable(probe: Probe, case: Case) -> str | None:
     if case.program.job.is_for_keras and not probe.reads_keras:
         return "it does not check Keras jobs"
@@ -99,10 +108,11 @@ class Checker:
         program = Program(job)
         repair = Repair(job, apply_rules(self.probes, Case(program, Evidence())), None, wanted)
         if self.rehearser:
-            self.preview(_findings(job, repair))
+            self.preview(shown := _findings(job, repair))
             self.progress(f"rehearsing {job.name}")
             assessor = Assessor(self.probes, self._rehearse, self._wants_restart)
             repair = Repair(job, assessor.assess(job), assessor, wanted, self.progress)
+            self.preview(_ahead_of_fixes(_findings(job, repair), repair, shown))
         repair.run()
         findings = _findings(job, repair)
         result = Result(job.name, findings=findings, rehearsal=list(rehearsal_notes(job, repair.state.evidence)))

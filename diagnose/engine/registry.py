@@ -26,7 +26,7 @@ class Reporter(Protocol):
         """Say what the check is doing now."""
 
     def preview(self, findings: Sequence[Finding]) -> None:
-        """Show what the static pass found, while the rehearsal is still starting."""
+        """Show what is known so far, while the job is rehearsed or its fixes are verified."""
 
     def report(self, result: Result) -> None:
         """Show the outcome for one input."""

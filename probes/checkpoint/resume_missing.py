@@ -1,12 +1,13 @@
 """
-The Trainer is told to resume, and will not.
+The job is told to resume, and will not.
 
 ## What is detected
 `resume_from_checkpoint` names a folder without weights or without `trainer_state.json`, or is `True` while the output
-folder holds no checkpoint. Or it is set only in the training arguments, which `train()` does not read.
+folder holds no checkpoint. Or it is set only in the training arguments, which `train()` does not read. Or
+accelerate's `load_state` is given a folder that is not there.
 
 ## Why it hurts
-The first two stop the job once it has its turn and its data. The last trains from the start without a word.
+The job stops once it has its turn and its data. With the argument unread, it trains from the start without a word.
 
 ## Example
 ```python
@@ -59,7 +60,20 @@ def _candidates(case: Case, resuming: Resuming) -> Iterator[Candidate]:
         )
 
 
+def _lacks_state(case: Case) -> bool:
+    crash = case.evidence.crash
+    is_first = not case.evidence.training_runs and not case.evidence.checkpoints.saves
+    return bool(crash and is_first and call_at(case.program, crash.site, "load_state") and "not exist" in crash.message)
+
+
 def check(case: Case) -> Iterator[Problem]:
+    if case.evidence.crash and _lacks_state(case):
+        yield Problem(
+            "The job resumes from a folder that is not there.",
+            case.evidence.crash.site,
+            "Give the folder of a checkpoint, or resume only if there is one.",
+            explains_crash=True,
+        )
     for each in _faulty(case) if is_script(case) else ():
         run, folder = case.evidence.runs[each.run], shown(case, each.path)
         site, advice = run.site, "Give the folder of a checkpoint, or resume only if there is one."

@@ -58,12 +58,24 @@ def _meant_for(scheduler: Scheduler, rates: Rates) -> str | None:
     return "epoch" if scheduler.cadence != "epoch" and size == epochs and size > 1 else None
 
 
+def _may_step(program: Program, call: ast.Call, scheduler: Scheduler) -> bool:
+    """Not if its owner was built without the scheduler, as an average of the weights is."""
+    made, owner = statement_at(program, scheduler.built.site), getattr(call.func, "value", None)
+    built = program.resolve(owner) if isinstance(owner, ast.Name) else None
+    if not (isinstance(made, ast.Assign) and isinstance(built, ast.Call) and last_name(built)[:1].isupper()):
+        return True
+    words = program.text(built)
+    return built is made.value or program.text(made.targets[0]) in words or "optim" in words.lower()
+
+
 def fault(case: Case, optimizer: Optimizer) -> str | None:
     scheduler, rates = optimizer.scheduler, known_rates(case, optimizer)
     if scheduler is None or rates is None or scheduler.calls is None:
         return None
     if not scheduler.calls:
-        is_unused = not unseen_steps(case) and rates.total_steps > 1
+        is_unused = (
+            not any(_may_step(case.program, call, scheduler) for call in unseen_steps(case)) and rates.total_steps > 1
+        )
         return (
             f"The scheduler is never stepped, so the learning rate stays at {rates.values[0]:.3g}."
             if is_unused

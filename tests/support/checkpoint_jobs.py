@@ -116,6 +116,13 @@ CHECKPOINT_FAULTS = [
         ("trainer.train()\n", "", "if args", "trainer.train()\nif args"),
         at="save_pretrained",
     ),
+    Fault(
+        "checkpoint-resume-missing",
+        changed(LOOP, "start = 0\n", "from accelerate import Accelerator\nhelper = Accelerator()\nstart = 0\n"),
+        ("start = 0\n", 'helper.load_state("earlier")\nstart = 0\n'),
+        at="load_state",
+        fixable=False,
+    ),
     Fault("checkpoint-live-snapshot", BEST, ("copy.deepcopy(net.state_dict())", "net.state_dict()"), at="best ="),
     Fault(
         "checkpoint-weights-left-out",

@@ -82,6 +82,7 @@ data = """,
     *("    for number", "    loader.sampler.set_epoch(epoch)\n    for number"),
 )
 _SET_EPOCH = "    loader.sampler.set_epoch(epoch)\n"
+_AVERAGED = changed(LOOP, "for epoch", "average = nn.Identity()\nfor epoch") + "if not net:\n    average.step()\n"
 _REPLACED = "net[2] = nn.Linear(8, 3)\n"
 _WARM = changed(CLASSIFIER, "eval_steps=4,", "eval_steps=4,\n    warmup_steps=2,")
 
@@ -108,6 +109,7 @@ OPTIMIZATION_FAULTS = [
     ),
     Fault("optimization-schedule-length", LOOP, (_SCHEDULE + _CLEAR, _CLEAR + _SCHEDULE[4:]), "scheduler.step"),
     Fault("optimization-schedule-length", LOOP, (_SCHEDULE, ""), "OneCycleLR"),
+    Fault("optimization-schedule-length", _AVERAGED, (_SCHEDULE, ""), "OneCycleLR"),
     Fault("optimization-schedule-length", BY_EPOCH, ("    scheduler.step()\n", _SCHEDULE), "scheduler.step"),
     Fault("optimization-rate-wasted", _WARM, ("warmup_steps=2", "warmup_steps=500"), "warmup_steps"),
     Fault(

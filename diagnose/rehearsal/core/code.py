@@ -47,8 +47,8 @@ class JobCode:
         """Whether the job itself called the hooked function that asks, at most `through` these packages."""
         return self.user_file(_caller(through).f_code.co_filename) is not None
 
-    def calling_package(self) -> str:
-        return _package_of(_caller(()))
+    def calling_package(self, through: tuple[str, ...] = ()) -> str:
+        return _package_of(_caller(through))
 
     def stack(self, frame: FrameType | None = None) -> list[Site]:
         return [site for site, _ in self.frames(frame)][::-1]

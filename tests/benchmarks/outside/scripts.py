@@ -299,7 +299,7 @@ MAIN = (
         write_data=data.mixtures,
         packages=("librosa",),
         plants=(
-            Plant("device_memory", "batch-too-large", arguments="--batch_size 128"),
+            Plant("device_memory", "batch-too-large", arguments="--batch_size 128", options="--memory 6GiB"),
             Plant("checkpoint", "save-crashes", (Edit("src/train.py", "torch.nn.DataParallel(model)", "model"),)),
         ),
     ),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -102,8 +103,11 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
 
     def _by_hand(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         loss = by_hand.READERS[function](*args, **kwargs) if torch.is_grad_enabled() else None
-        if loss is None or not self._code.called_by_user(through=("torch",)):
+        if loss is None:
             return function(*args, **kwargs)
+        if not self._code.called_by_user(through=("torch",)):
+            with suppress(RuntimeError, IndexError):  # A library's own loss is of interest only where it fails.
+                return function(*args, **kwargs)
         with self._events.during(loss), phase("loss"):
             loss.value = function(*args, **kwargs)
         return loss.value

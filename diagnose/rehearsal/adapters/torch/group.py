@@ -22,6 +22,11 @@ from diagnose.rehearsal.standins.device.tracer import Tracer
 
 # Under a launcher, these would have made the group before the job asks for its rank.
 _MAKE_A_GROUP = {"transformers", "accelerate", "trl", "deepspeed", "lightning", "pytorch_lightning"}
+_FIND_A_LONE_PROCESS = _MAKE_A_GROUP | {
+    *("torch", "lightning_fabric", "lightning_utilities", "torchmetrics"),
+    *("datasets", "peft", "sentence_transformers", "diffusers"),
+}
+_READERS = ("os", "collections")
 _NEEDS_A_VALUE = re.compile(r"int\(\s*[\w.]*get(env)?\([^,()]*\)\s*\)")
 
 
@@ -85,7 +90,7 @@ def _exchange_with_oneself(hooks: Hooks, code: JobCode, device: Tracer | None) -
 
 
 class _Variables:
-    """Only the job's own code finds them. Libraries find a lone process, and their adapters do the rest."""
+    """The trainers' libraries find a lone process, and their adapters do the rest. All other code finds these."""
 
     def __init__(self, request: Request, code: JobCode) -> None:
         self.values, self.are_set = dict(request.rank_variables), request.has_ranks
@@ -95,7 +100,10 @@ class _Variables:
         try:
             return original(environment, name)
         except KeyError:
-            if name not in self.values or not self._code.called_by_user(through=("os", "collections")):
+            if name not in self.values or not (
+                self._code.called_by_user(_READERS)
+                or (self.are_set and self._code.calling_package(_READERS) not in _FIND_A_LONE_PROCESS)
+            ):
                 raise
             self.are_set = self.are_set or (not name.startswith("SLURM_") and self._is_required())
             if not (self.are_set or name.startswith("SLURM_")):
@@ -103,7 +111,7 @@ class _Variables:
         return self.values[name]
 
     def delete(self, original: Any, environment: Any, name: Any) -> None:
-        is_ours = self.are_set and self._code.called_by_user(through=("os", "collections")) and name in self.values
+        is_ours = self.are_set and self._code.called_by_user(_READERS) and name in self.values
         with suppress(KeyError) if is_ours else nullcontext():
             original(environment, name)
         if is_ours:

@@ -110,13 +110,12 @@ def _lengths(dataset: Any, column: str) -> Any:
 def _filter_cut(step: Step) -> Cut:
     source, result = step.call.source, step.call.result
     cut = Cut("filter", step.site, len(source), len(result), min(len(source), _ROWS), by_length=False)
-    for column in source.column_names:
-        given, kept = _lengths(source, column), _lengths(result, column)
-        # Rows of up to the longest kept length make up the kept share, and no more.
-        if given is not None and (given <= kept.max()).mean() <= 1.25 * len(result) / len(source):
-            cut.by_length, cut.limit, cut.longest = True, int(kept.max()), int(given.max())
-            if column == "input_ids":
-                break
+    lengths = {column: (_lengths(source, column), _lengths(result, column)) for column in source.column_names}
+    short = {column: given <= kept.max() for column, (given, kept) in lengths.items() if given is not None}
+    # Rows of up to the longest kept lengths make up the kept share, and no more.
+    if short and np.logical_and.reduce(list(short.values())).mean() <= 1.25 * len(result) / len(source):
+        given, kept = lengths[min(short, key=lambda column: (not column.endswith("_ids"), short[column].mean()))]
+        cut.by_length, cut.limit, cut.longest = True, int(kept.max()), int(given.max())
     return cut
 
 
