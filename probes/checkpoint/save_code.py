@@ -34,7 +34,7 @@ def is_seen(program: Program, call: ast.Call, sites: set[Site]) -> bool:
     return any(Site(file, line) in sites for line in (call.lineno, call.func.end_lineno or call.lineno))
 
 
-def _may_save_model(program: Program, call: ast.Call) -> bool:
+def may_save_model(program: Program, call: ast.Call) -> bool:
     name, owner = last_name(call), receiver(call)
     owners_name = last_name(owner) if owner else ""
     if _NO_MODEL.search(owners_name) or (name == "save_state" and "trainer" in owners_name.lower()):
@@ -53,7 +53,7 @@ def has_unseen_save(case: Case) -> bool:
     program, record = case.program, case.evidence.checkpoints
     stacks = [each.stack for each in record.saves] + [each.stack for each in record.failures]
     seen = {site for stack in (*stacks, record.other_saves) for site in stack}
-    return any(_may_save_model(program, call) and not is_seen(program, call, seen) for call in program.nodes(ast.Call))
+    return any(may_save_model(program, call) and not is_seen(program, call, seen) for call in program.nodes(ast.Call))
 
 
 def _is_optional(program: Program, call: ast.Call) -> bool:

@@ -33,7 +33,7 @@ from diagnose.records.checkpoints import FailedSave
 from diagnose.records.evidence import Site
 
 from ..shared import code_of
-from .save_code import call_at, is_script, receiver, state_dict_call, trained_saves
+from .save_code import call_at, is_script, may_save_model, receiver, state_dict_call, trained_saves
 
 _GENERATION = re.compile(r"GenerationConfig|generation (config|parameters)")
 _LAYOUT = re.compile(r"share memory|shared tensors|non.contiguous")
@@ -129,9 +129,21 @@ def _remedy(case: Case, failure: FailedSave) -> tuple[Site, str, list[Candidate]
     return None
 
 
+def _fails_on_its_arguments(case: Case) -> Iterator[Problem]:
+    """As `model.module` does without a wrapper. No value of the rehearsal's can have caused these errors."""
+    crash, program = case.evidence.crash, case.program
+    if crash is None or crash.error_type not in ("AttributeError", "NameError") or "None" in crash.message:
+        return
+    calls = (call for call in program.nodes(ast.Call) if may_save_model(program, call))
+    spans = ((program.site(call), call.end_lineno or 0) for call in calls)
+    if (at := crash.site) and any(start.file == at.file and start.line <= at.line <= end for start, end in spans):
+        yield Problem(f"This save fails: {crash.headline}", at, "Correct what it is given.", explains_crash=True)
+
+
 def check(case: Case) -> Iterator[Problem]:
     evidence = case.evidence
     if not evidence.checkpoints.failures or not (failure := evidence.checkpoints.failures[-1]).stack:
+        yield from _fails_on_its_arguments(case) if evidence.training_runs else ()
         return
     is_crash = evidence.crash is not None and evidence.crash.stack[: len(failure.stack)] == failure.stack
     is_swallowed = evidence.finished and not any(save.step >= failure.step for save in trained_saves(case))

@@ -157,6 +157,15 @@ def test_a_trainer_works_beside_the_jobs_own_use_of_ranks(start, rehearser, tmp_
     assert [(each.evidence.stop, each.evidence.gaps) for each in replies] == [(None, [])] * 2
 
 
+def test_a_library_without_a_trainer_finds_the_launcher(rehearser, tmp_path):
+    (tmp_path / "ask.py").write_text(
+        'import os, string\nprint(string.Template("of $WORLD_SIZE").substitute(os.environ))'
+    )
+    job, options = Plan(Choices(device="t4"), tmp_path).prepare(None, ["torchrun", "--nproc_per_node", "2", "ask.py"])
+
+    assert "of 2" in rehearser.rehearse(job, target=options.target).output
+
+
 def test_a_plain_script_finds_no_launcher_and_its_variables_do_not_steer_the_guard(rehearser, tmp_path):
     (tmp_path / "ask.py").write_text(
         'import os\nprint([os.getenv(n) for n in ("RANK", "MINE")], "elsewhere" in str(os.environ))'

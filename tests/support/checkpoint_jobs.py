@@ -123,6 +123,7 @@ CHECKPOINT_FAULTS = [
         at="load_state",
         fixable=False,
     ),
+    Fault("checkpoint-save-crashes", LOOP, ("(net.state_dict", "(net.module.state_dict"), "torch.save", fixable=False),
     Fault("checkpoint-live-snapshot", BEST, ("copy.deepcopy(net.state_dict())", "net.state_dict()"), at="best ="),
     Fault(
         "checkpoint-weights-left-out",

@@ -74,6 +74,12 @@ _TOKENS_TESTED_FIRST = changed(
     *("nn.Linear(4, 8)", "nn.Embedding(9, 2), nn.Flatten()"),
     *("torch.randn(400, 4)", "torch.arange(1600).view(400, 4) % 9"),
 )
+_WITH_CRITIC = changed(
+    LOOP,
+    *("data = ", "critic = nn.Linear(4, 1)\ndef value(x):\n    return critic(x).mean()\ndata = "),
+    *("SGD(net.parameters()", "SGD([*net.parameters(), *critic.parameters()]"),
+    *("net(x), y)", "net(x), y) + value(x)"),
+)
 _SQUARES = changed(OWN_LOOP, "(8, 3)", "(8, 1)", "F.cross_entropy(net(x), y)", "((net(x)[:, 0] - y) ** 2).mean()")
 _ANSWERS = (
     changed(
@@ -160,6 +166,7 @@ DATA_FAULTS = [
     ),
     Fault("labels-out-of-range", _TESTED_FIRST, ("(8, 3)", "(8, 2)"), "print(F.cross", fixable=False),
     Fault("labels-out-of-range", _TOKENS_TESTED_FIRST, ("Embedding(9", "Embedding(8"), "print(F.cross", fixable=False),
+    Fault("labels-no-gradient", _WITH_CRITIC, ("critic(x).mean()", "critic(x).detach().mean()"), "return critic"),
     Fault("labels-wrong-type", _SQUARES, ("[:, 0]", ""), "** 2"),
     Fault("labels-answer-positions", _ANSWERS, ('"end_positions": 2', '"end_positions": 9'), "start_", fixable=False),
     Fault(

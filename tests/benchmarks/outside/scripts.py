@@ -222,7 +222,7 @@ MAIN = (
         write_data=data.preferences,
         plants=(
             Plant("labels", "new-head-frozen", arguments="--lora_task_type FEATURE_EXTRACTION"),
-            Plant("data", "most-rows-filtered-out", arguments="--max_length 48"),
+            Plant("labels", "most-rows-filtered-out", arguments="--max_length 48"),
         ),
     ),
     Script(

@@ -176,7 +176,7 @@ class Steps:
         loop, stack = code.innermost_loop(code.site() or Site("", 0)), code.stack()
         for source in self._passes:
             source.reached_by_backward |= self._trainer_run is not None or (
-                len(source.stack) == len(stack) and code.innermost_loop(source.stack[-1]) == loop
+                0 < len(stack) <= len(source.stack) and code.innermost_loop(source.stack[len(stack) - 1]) == loop
             )
         passes = [source for source in self._passes if source.reached_by_backward]
         calls = [call for call in self._calls if call.reached_by_backward]
