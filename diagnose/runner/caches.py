@@ -6,6 +6,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from diagnose.runner.hub_cache import HubCache
+
 _CACHE_VARIABLES = (
     "HF_ASSETS_CACHE",
     "HF_DATASETS_CACHE",
@@ -31,6 +33,20 @@ _SETTINGS = {
     "TORCH_COMPILE_DISABLE": "1",
 }
 OUR_VARIABLES = frozenset({*_CACHE_VARIABLES, *_SETTINGS, "HF_HUB_CACHE"})
+_OFF = ("off", "0", "no", "none", "false")
+_ANSWERS = "hub-answers"
+
+
+def hub_cache(scratch: Path) -> HubCache:
+    folder = _our_folder()
+    return HubCache(folder / _ANSWERS if folder else None, scratch / _ANSWERS)
+
+
+def _our_folder() -> Path | None:
+    if chosen := os.environ.get("DIAGNOSE_CACHE"):
+        return None if chosen.lower() in _OFF else Path(os.path.expanduser(chosen)).absolute()
+    bases = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
+    return next((Path(base, "diagnose") for base in bases if os.path.isabs(base)), None)
 
 
 def _users_hub_cache() -> Path:

@@ -13,11 +13,10 @@ from urllib.parse import urlsplit
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.core import Hooks, Refused, Shadow
-from diagnose.rehearsal.guard.hub_answers import Answers
+from diagnose.rehearsal.guard.hub_answers import MAX_DOWNLOAD, Answers
 from diagnose.rehearsal.guard.line import Line
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".ot")
-_MAX_DOWNLOAD = 128 * 2**20
 _HUB_SECONDS = {"connect": 4, "read": 10, "write": 10, "pool": 10}  # An unreachable Hub must not use up the time.
 _OUTBOUND = {"socket.connect", "socket.sendto", "socket.sendmsg", "socket.getaddrinfo", "socket.gethostbyname"}
 
@@ -58,7 +57,7 @@ def install(hooks: Hooks, shadow: Shadow, evidence: Evidence, line: Line) -> Non
                 _thread.reading_hub = before
 
     def guard_httpx(httpx: Any) -> None:
-        answers = Answers(Path(shadow.scratch, "hub-answers"), httpx, evidence.unanswered)
+        answers = Answers(Path(shadow.scratch, "hub-state"), httpx, evidence, line)
         guard_client(httpx.Client, lambda sent: httpx.Response(200, json={}, request=sent), answers)
 
     for name in ("httpx", "httpx2"):
@@ -102,8 +101,8 @@ def _empty_response(requests: Any, request: Any) -> Any:
 def _cap_downloads(hooks: Hooks, file_download: Any) -> None:
     @hooks.wrap(file_download, "http_get")
     def http_get(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if (kwargs.get("expected_size") or 0) > _MAX_DOWNLOAD:
-            raise Refused(f"the job downloads a file of over {_MAX_DOWNLOAD >> 20} MiB, and a rehearsal does not")
+        if (kwargs.get("expected_size") or 0) > MAX_DOWNLOAD:
+            raise Refused(f"the job downloads a file of over {MAX_DOWNLOAD >> 20} MiB, and a rehearsal does not")
         return original(*args, **kwargs)
 
 
