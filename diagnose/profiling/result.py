@@ -3,11 +3,17 @@
 from diagnose.profiling import text
 from diagnose.profiling.marks import Phase
 from diagnose.profiling.recording import Recording
-from diagnose.profiling.summary import Series, Summary
-from diagnose.records.pictures import Profile, ProfileSeries, Reading
+from diagnose.profiling.summary import Series, Summary, phases_by_row
+from diagnose.records.pictures import Profile, ProfileSeries, Reading, Stage
 from diagnose.records.result import Result
 
 _STRETCHES = 300
+_STAGES = {
+    "setup": {"setup"},
+    "training": {"data", "forward", "backward", "optimizer"},
+    "evaluation": {"evaluation"},
+    "saving": {"saving"},
+}
 
 
 def _in_order(peak: tuple[str, int]) -> int:
@@ -26,6 +32,22 @@ def _readings(recording: Recording, series: Series) -> list[Reading]:
     return [highest[stretch] for stretch in sorted(highest)]
 
 
+def _stages(recording: Recording) -> list[Stage]:
+    """Gaps that are too short to see are closed, so their number is bounded."""
+    shortest_gap = max((row.seconds for row in recording.rows), default=0) / _STRETCHES
+    stages: dict[str, list[Stage]] = {name: [] for name in _STAGES}
+    start = 0.0
+    for row, phases in zip(recording.rows, phases_by_row(recording), strict=True):
+        end = max(round(row.seconds, 3), start)
+        for name in (name for name, own in _STAGES.items() if own & phases):
+            if stages[name] and start - stages[name][-1].end_seconds <= shortest_gap:
+                stages[name][-1].end_seconds = end
+            else:
+                stages[name].append(Stage(name, start, end))
+        start = end
+    return [stage for times in stages.values() for stage in times]
+
+
 def as_result(summary: Summary) -> Result:
     recording = summary.recording
     series = [
@@ -40,4 +62,5 @@ def as_result(summary: Summary) -> Result:
     ]
     outcome, remarks = text.sentences(summary)
     grows = summary.grows if summary.judged else None
-    return Result(recording.job, profile=Profile(outcome, recording.exit_status == 0, grows, remarks, series))
+    profile = Profile(outcome, recording.exit_status == 0, grows, remarks, series, _stages(recording))
+    return Result(recording.job, profile=profile)

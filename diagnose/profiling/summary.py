@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from diagnose.profiling.growth import Point, Trend, can_judge, steady_growth
-from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording
+from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording, Row
 from diagnose.records.sizes import MIB
 
 # Bytes, and a share of what is held. Heaps creep by themselves, while tensors are counted exactly.
@@ -66,13 +66,24 @@ def _series(recording: Recording, name: str, limit: int) -> Series:
 
 def _peaks(recording: Recording, name: str) -> Iterator[tuple[int, str, int]]:
     """Each with the steps that were finished before its row."""
-    steps, last = recording.first_step, recording.rows[-1].steps
-    for row in recording.rows:
+    for steps, row in _after_steps(recording):
         for phase, size in row.peak.get(name, {}).items():
-            # The tracker expects one more forward pass after the last step, but a job that succeeds makes none.
-            expected_in_vain = phase == "forward" and steps == last > 0 and recording.exit_status == 0
-            yield steps, "other" if expected_in_vain else phase, size
-        steps = row.steps
+            yield steps, _true_phase(recording, steps, phase), size
+
+
+def phases_by_row(recording: Recording) -> Iterator[set[str]]:
+    for steps, row in _after_steps(recording):
+        yield {_true_phase(recording, steps, phase) for sizes in row.peak.values() for phase in sizes}
+
+
+def _after_steps(recording: Recording) -> Iterator[tuple[int, Row]]:
+    return zip([recording.first_step, *(row.steps for row in recording.rows)], recording.rows, strict=False)
+
+
+def _true_phase(recording: Recording, steps: int, phase: str) -> str:
+    """The tracker expects one more forward pass after the last step, but a job that succeeds makes none."""
+    is_over = steps == recording.rows[-1].steps > 0 and recording.exit_status == 0
+    return "other" if phase == "forward" and is_over else phase
 
 
 def _growth(recording: Recording, name: str, points: list[Point], limit: int) -> Growth | None:

@@ -79,4 +79,6 @@ def log_counts(title: str, high: float) -> Axis:
     powers = range(math.floor(math.log10(max(high, 1))) + 1)
     shown = powers[:: len(powers) // _MOST_TICKS + 1]
     labels: dict[float, str] = {10**power: _short(10**power, 10**power) for power in shown}
+    if len(shown) == 1:
+        labels |= {value: str(value) for value in (2, 5) if value <= high}
     return Axis(f"{title} (logarithmic)", max(high, 1) * 1.3, labels, 0.5)

@@ -21,6 +21,7 @@ from .shapes import (
     Plot,
     Rule,
     category_key,
+    category_parts,
     hover_columns,
     stacked,
     tip,
@@ -88,7 +89,10 @@ def _through_a_step(result: Result) -> Iterator[Figure]:
         f"Tensors on {device.name}, through the pass that needs the most ({basis_of(device)}). "
         + "The allocator's blocks around them must fit into the room too."
         + " Beyond it, a Mac swaps or refuses." * (device.kind == "mps"),
-        [Panel(heading.titled(step.phase), _step_plot(step, own, y)) for heading, (step, own) in shown],
+        [
+            Panel(heading.titled(step.phase), _step_plot(step, own, y), "At the peak", category_parts(own.breakdown))
+            for heading, (step, own) in shown
+        ],
         list(map(category_key, stacked(name for _, (step, _) in shown for name in step.categories))),
         [*remarks(device), *suggested(memory_at(result, when).ranks)],
         notes_heading=when if len(shown) > 1 else "",

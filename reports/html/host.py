@@ -1,7 +1,9 @@
 """The pictures of RAM."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from diagnose.records.pictures import Frame, HostStack
 from diagnose.records.result import HostMemory, Result
@@ -13,9 +15,10 @@ from ..versions import HOST_PROBES, When, foremost, memory_at, once_applied, ver
 from . import axes
 from .axes import Axis, percent
 from .device import draw_limit, memory_axis
-from .shapes import Block, Dot, Figure, Flame, Key, Panel, Path, Plot, tip
+from .shapes import Block, Dot, Figure, Flame, Key, Panel, Part, Path, Plot, tip
 
 _FAR = 8  # Beyond this many times the largest sample, a linear axis would crowd the samples together.
+_LISTED = 8
 _CURVE_POINTS = 32  # A straight line bends on a logarithmic axis.
 _COLOURS = {"data": "orange", "workers": "violet", "kept results": "teal"}
 _IN_A_SAMPLE = (*_COLOURS, "shuffled order", "imports", "the rest")  # All other parts are the model's.
@@ -93,31 +96,48 @@ def _against_data(result: Result) -> Iterator[Figure]:
     )
 
 
-def _frame_name(frame: Frame) -> str:
-    place = f"{frame.file}, cell {frame.cell}, line {frame.line}" if frame.cell else f"{frame.file}:{frame.line}"
-    return f"{place}  {frame.source}".rstrip()
+class _Name(NamedTuple):
+    label: str
+    line: str = ""
+    source: str = ""
+
+    @classmethod
+    def of(cls, frame: Frame) -> "_Name":
+        line = f", cell {frame.cell}, line {frame.line}" if frame.cell else f":{frame.line}"
+        return cls(frame.file, line, frame.source)
+
+
+def _largest_parts(stacks: Sequence[HostStack], peak: int) -> list[Part]:
+    """Each with its innermost line, for which a narrow frame has no room."""
+    sizes: Counter[Key] = Counter()
+    for stack in stacks:
+        place = "".join(f", {name.label}{name.line}" for name in map(_Name.of, stack.frames[-1:]))
+        sizes[Key(stack.what + place, _COLOURS.get(stack.what, "grey"))] += stack.bytes
+    return [Part.of(key, size, max(peak, sizes.total())) for key, size in sizes.most_common(_LISTED)]
 
 
 def _flame(stacks: Sequence[HostStack], peak: int) -> Flame:
     whole = max(peak, sum(stack.bytes for stack in stacks))
     levels = [[Block("grey", 0, 100, tip("The peak", [("RAM", format_size(peak))]), f"peak {format_size(peak)}")]]
 
-    def add(chains: list[tuple[list[str], HostStack]], depth: int, start: int) -> None:
-        groups: dict[str, list[tuple[list[str], HostStack]]] = {}
+    def add(chains: list[tuple[list[_Name], HostStack]], depth: int, start: int) -> None:
+        groups: dict[_Name, list[tuple[list[_Name], HostStack]]] = {}
         for names, stack in chains:
             if len(names) > depth:
                 groups.setdefault(names[depth], []).append((names, stack))
         for name, group in groups.items():
             size = sum(stack.bytes for _, stack in group)
-            text = tip(name, [("RAM", format_size(size)), ("of the peak", f"{percent(size, whole):.0f}%")])
+            heading = f"{name.label}{name.line}  {name.source}".rstrip()
+            text = tip(heading, [("RAM", format_size(size)), ("of the peak", f"{percent(size, whole):.0f}%")])
             levels.extend([] for _ in range(depth + 2 - len(levels)))
-            label = name if depth else f"{name} {format_size(size)}"
+            label = name.label if depth else f"{name.label} {format_size(size)}"
             colour = _COLOURS.get(group[0][1].what, "grey")
-            levels[depth + 1].append(Block(colour, percent(start, whole), percent(size, whole), text, label))
+            left, width = percent(start, whole), percent(size, whole)
+            levels[depth + 1].append(Block(colour, left, width, text, label, line=name.line, source=name.source))
             add(group, depth + 1, start)
             start += size
 
-    add([([stack.what, *map(_frame_name, stack.frames[-64:])], stack) for stack in stacks], 0, 0)
+    add([([_Name(stack.what), *map(_Name.of, stack.frames[-64:])], stack) for stack in stacks], 0, 0)
     return Flame("The peak of RAM by line", axes.sizes("RAM", whole), levels)
 
 
@@ -132,7 +152,11 @@ def _by_line(result: Result) -> Iterator[Figure]:
                 "The lines that hold the RAM",
                 f"Each line lies below the one that called it, and is as wide as its share of the peak ({host.basis}). "
                 "Choose one to zoom in.",
-                [Panel(heading, _flame(stacks, host.peak_bytes))],
+                [
+                    Panel(
+                        heading, _flame(stacks, host.peak_bytes), "The largest", _largest_parts(stacks, host.peak_bytes)
+                    )
+                ],
                 notes=[] if host.samples else list(remarks(host)),
             )
 

@@ -8,8 +8,7 @@ from diagnose.records.result import Result
 from diagnose.records.sizes import format_size
 
 from ..versions import DEVICE_PROBES, once_applied, versions
-from .axes import percent
-from .shapes import Bar, Figure, Panel, Tree, category_blocks, category_key, stacked
+from .shapes import Bar, Figure, Panel, Tree, category_blocks, category_key, share_of, stacked
 
 _DEEPEST = 10
 _NAMED = 4
@@ -17,11 +16,6 @@ _OUTSIDE = "the loss, and other code"
 
 # Each share comes with the part of its module's name that is left.
 Shares = Sequence[tuple[list[str], ModuleShare]]
-
-
-def _remark(size: int, whole: int) -> str:
-    share = percent(size, whole)
-    return f"{share:.0f}%" if share >= 1 else "<1%"
 
 
 def _own_row(sizes: Counter[str], module: str) -> str:
@@ -45,7 +39,7 @@ def _branches(shares: Shares, above: str, whole: int, widest: int = 0) -> list[B
         widest = widest or sizes.total()
         label = name or (_own_row(sizes, above) if above else full)
         bar = Bar(
-            label, format_size(sizes.total()), category_blocks(full, sizes, widest), _remark(sizes.total(), whole)
+            label, format_size(sizes.total()), category_blocks(full, sizes, widest), share_of(sizes.total(), whole)
         )
         bar.children = _branches(group, full, whole, widest) if any(path for path, _ in group) else []
         bars.append(bar)
@@ -57,7 +51,7 @@ def _largest(shares: Sequence[ModuleShare]) -> Iterator[tuple[str, str]]:
     whole = sum(share.bytes for share in shares)
     for share in sorted(shares, key=lambda each: -each.bytes)[:_NAMED]:
         place = f"`{share.module}`" if share.module and " " not in share.module else share.module or _OUTSIDE
-        size = f"{format_size(share.bytes)}, {_remark(share.bytes, whole)}"
+        size = f"{format_size(share.bytes)}, {share_of(share.bytes, whole)}"
         yield size, f"{category_key(share.category).name}, in {place}"
 
 

@@ -11,7 +11,7 @@ from ..versions import DEVICE_PROBES, foremost, versions
 from ..words import count
 from . import axes
 from .axes import Axis
-from .shapes import Bar, Bars, Figure, Key, Panel, Rule, category_blocks, category_key, stacked
+from .shapes import Bar, Bars, Figure, Key, Panel, Rule, category_blocks, category_key, category_parts, stacked
 
 _MARGIN = 1.04
 _MOST_RANKS = 8
@@ -33,6 +33,12 @@ def _ipu_bars(program: IpuProgram, memory: IpuMemory, x: Axis) -> Bars:
     return Bars("The memory of each IPU", x, bars, limit, x.at(memory.marginal_from_bytes))
 
 
+def _ipu_panel(heading: str, program: IpuProgram, memory: IpuMemory, x: Axis) -> Panel:
+    fullest = program.per_ipu_bytes.index(max(program.per_ipu_bytes))
+    parts = category_parts(program.breakdowns[fullest])
+    return Panel(heading, _ipu_bars(program, memory, x), f"On IPU {fullest}, the fullest", parts)
+
+
 def _ipus(result: Result) -> Iterator[Figure]:
     shown = versions(result, "ipu", DEVICE_PROBES, lambda memory, _: memory.ipu)
     every = [(heading, *program, each) for heading, each in shown for program in ipu_memory.programs(each)]
@@ -48,7 +54,7 @@ def _ipus(result: Result) -> Iterator[Figure]:
         "placement",
         "Memory on each IPU",
         f"{ipu_memory.headline(memory)}.",
-        [Panel(heading.titled(work), _ipu_bars(program, own, x)) for heading, work, program, own in every],
+        [_ipu_panel(heading.titled(work), program, own, x) for heading, work, program, own in every],
         [*map(category_key, parts), Key("marginal", "marginal")],
         [(name, text.replace(" (. and =)", "")) for name, text in ipu_memory.remarks(memory)],
         side_by_side=False,
@@ -80,6 +86,10 @@ def _rank_bars(ranks: RankMemory, device: DeviceMemory | None, x: Axis) -> Bars:
     return Bars("The memory of each rank", x, bars, limit)
 
 
+def _rank_panel(heading: str, ranks: RankMemory, device: DeviceMemory | None, x: Axis) -> Panel:
+    return Panel(heading, _rank_bars(ranks, device, x), "On each rank", category_parts(_rank_parts(ranks, device)))
+
+
 def _ranks(result: Result) -> Iterator[Figure]:
     shown = versions(
         result, "ranks", DEVICE_PROBES, lambda memory, _: (memory.ranks, memory.device) if memory.ranks else None
@@ -96,7 +106,7 @@ def _ranks(result: Result) -> Iterator[Figure]:
         "Memory on each rank",
         "One rank was traced on the worst batch, and stands for all of them.",
         [
-            Panel(heading.titled(f"{ranks.sharding} ({ranks.basis})"), _rank_bars(ranks, own, x))
+            _rank_panel(heading.titled(f"{ranks.sharding} ({ranks.basis})"), ranks, own, x)
             for heading, (ranks, own) in shown
         ],
         list(map(category_key, stacked(name for _, each in shown for name in _rank_parts(*each)))),

@@ -2,18 +2,26 @@
 
 from collections.abc import Iterator
 
-from diagnose.records.pictures import ProfileSeries
+from diagnose.records.pictures import ProfileSeries, Stage
 from diagnose.records.result import Result
 from diagnose.records.sizes import format_size
 
 from . import axes
 from .device import draw_limit, memory_axis
-from .shapes import Dot, Figure, Panel, Path, Plot, Table, hover_columns, tip
+from .shapes import Block, Dot, Figure, Panel, Path, Plot, Table, hover_columns, tip
 
 _COLOURS = ("orange", "blue", "violet")
 
 
-def _timeline(series: ProfileSeries, colour: str, seconds: float) -> Plot:
+def _lanes(stages: list[Stage], x: axes.Axis) -> dict[str, list[Block]]:
+    lanes: dict[str, list[Block]] = {}
+    for stage in stages:
+        left = x.at(stage.start_seconds)
+        lanes.setdefault(stage.name, []).append(Block("", left, round(x.at(stage.end_seconds) - left, 2)))
+    return lanes
+
+
+def _timeline(series: ProfileSeries, colour: str, seconds: float, stages: list[Stage]) -> Plot:
     x, y = axes.time("time", seconds), memory_axis("memory", series.peak_bytes, series.limit_bytes)
     points = [(x.at(each.seconds), y.at(each.bytes)) for each in series.readings]
     top = max(series.readings, key=lambda each: each.bytes)
@@ -34,6 +42,7 @@ def _timeline(series: ProfileSeries, colour: str, seconds: float) -> Plot:
         ],
         columns=hover_columns([place for place, _ in points], tips),
         dots=[Dot("peak", x.at(top.seconds), y.at(top.bytes), label=f"peak {format_size(top.bytes)}")],
+        lanes=_lanes(stages, x),
     )
     draw_limit(plot, "limit", series.limit_bytes)
     return plot
@@ -41,15 +50,20 @@ def _timeline(series: ProfileSeries, colour: str, seconds: float) -> Plot:
 
 def figures(result: Result) -> Iterator[Figure]:
     series = [each for each in result.profile.series if each.readings] if result.profile else []
-    if not series:
+    if not (result.profile and series):
         return
-    seconds = max(reading.seconds for each in series for reading in each.readings)
+    stages = result.profile.stages
+    seconds = max([*(each.readings[-1].seconds for each in series), *(each.end_seconds for each in stages)])
     yield Figure(
         "timeline",
         "",
         "Memory through the run",
-        "Measured. Each point is the highest reading of its stretch of time.",
-        [Panel(each.name, _timeline(each, _COLOURS[n % len(_COLOURS)], seconds)) for n, each in enumerate(series)],
+        "Measured. Each point is the highest reading of its stretch of time."
+        + " The bars below say what the job was doing, and overlap where phases took turns." * bool(stages),
+        [
+            Panel(each.name, _timeline(each, _COLOURS[n % len(_COLOURS)], seconds, stages))
+            for n, each in enumerate(series)
+        ],
         side_by_side=False,
     )
     rows = [

@@ -68,6 +68,8 @@ class Block(NamedTuple):
     tip: str = ""
     label: str = ""
     height: float = 100
+    line: str = ""  # Follows the label, and is shown whole or not at all.
+    source: str = ""  # Follows that, and is the first to be cut.
 
 
 def category_blocks(owner: str, sizes: dict[str, int], whole: float) -> list[Block]:
@@ -105,6 +107,7 @@ class Plot:
     dots: list[Dot] = field(default_factory=list)
     limit: Rule | None = None
     note: str = ""
+    lanes: dict[str, list[Block]] = field(default_factory=dict)  # Named stretches of the x axis, which may overlap.
 
 
 def hover_columns(positions: Sequence[float], tips: Iterable[str]) -> list[Block]:
@@ -175,9 +178,33 @@ class Table:
     rows: list[list[str]]
 
 
+class Part(NamedTuple):
+    name: str
+    style: str
+    size: str
+    share: str
+
+    @classmethod
+    def of(cls, key: Key, size: int, whole: int) -> "Part":
+        return cls(*key, format_size(size), share_of(size, whole))
+
+
+def share_of(size: int, whole: int) -> str:
+    share = percent(size, whole)
+    return f"{share:.0f}%" if share >= 1 else "<1%"
+
+
+def category_parts(sizes: dict[str, int]) -> list[Part]:
+    """The largest first."""
+    ranked = sorted(sizes.items(), key=lambda each: -each[1])
+    return [Part.of(category_key(name), size, sum(sizes.values())) for name, size in ranked if size > 0]
+
+
 class Panel(NamedTuple):
     heading: str
     drawing: Plot | Bars | Tree | Flame | Tokens | Table
+    parts_heading: str = ""
+    parts: Sequence[Part] = ()  # Its figures in writing, which a phone and a printout show too.
 
 
 @dataclass

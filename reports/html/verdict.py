@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from diagnose.records.errors import ExitCode
-from diagnose.records.pictures import Profile
-from diagnose.records.result import Result
+from diagnose.records.pictures import Profile, ProfileSeries
+from diagnose.records.result import DeviceMemory, Result
 from diagnose.records.sizes import format_size
 
 from ..host_memory import is_worth_showing, whose_limit
@@ -15,6 +15,7 @@ from ..needs import Need, needs_by_probe, shortfalls, unexplained
 from ..versions import DEVICE_PROBES, HOST_PROBES, When, foremost, memory_at
 from ..words import count, fix_commands, sentence
 from .axes import percent
+from .shapes import category_parts
 
 
 class Other(NamedTuple):
@@ -32,6 +33,18 @@ class Gauge:
     when: When = When.NO_FIXES
     others: list[Other] = field(default_factory=list)
     remark: str = ""
+    reading: str = ""  # What a real run held, in the place of what the job needs.
+    is_cut_short: bool = False
+    facts: list[tuple[str, str, str]] = field(default_factory=list)  # Each a name, a figure and a remark.
+
+    @property
+    def margin(self) -> str:
+        """A run that was killed may have taken more than was last seen."""
+        return (
+            self.need.margin.replace("to spare", "left at the highest reading")
+            if self.is_cut_short
+            else self.need.margin
+        )
 
     def share(self, size: int | None) -> float:
         return percent(size or 0, max(self.need.peak, self.need.room or 0, *(each.need.peak for each in self.others)))
@@ -67,12 +80,24 @@ def _gauge(result: Result, shown: list[tuple[When, Need]], status: str | None) -
     return gauge
 
 
+def _device_facts(device: DeviceMemory) -> Iterator[tuple[str, str, str]]:
+    for phase in device.phases:
+        if phase.largest_batch is not None:
+            now = f"; now {phase.batches.worst_shape[0]:,}" if phase.batches and phase.batches.worst_shape else ""
+            rows = count(phase.largest_batch, "row") if phase.largest_batch else "Not even one row"
+            yield f"Largest {phase.phase} batch that fits", rows, f"extrapolated{now}"
+    for part in category_parts(device.breakdown)[:1]:
+        yield "Largest part of the peak", f"{sentence(part.name)}, {part.size}", f"{part.share} of the tensors"
+
+
 def _gauges(result: Result) -> Iterator[Gauge]:
     statuses = {probe.name: probe.status for probe in result.probes}
     is_failing = any(each.remains for each in result.findings)
     for probe, shown in needs_by_probe(result).items():
         gauge = _gauge(result, shown, statuses.get(probe))
         memory = memory_at(result, gauge.when)
+        if probe == "device_memory" and memory.device:
+            gauge.facts = list(_device_facts(memory.device))
         if probe == "host_memory" and (host := memory.host):
             if is_failing and statuses.get(probe) == "passed" and not is_worth_showing(host):
                 continue
@@ -94,6 +119,20 @@ def _gist(result: Result, gauges: list[Gauge]) -> str:
     return "; ".join(parts)
 
 
+def _beyond(headline: str, remark: str) -> str:
+    """What the remark adds to the headline."""
+    if not remark.startswith(headline):
+        return remark
+    return sentence(remark.removeprefix(headline).lstrip(".,: ").replace("which takes", "judging growth takes"))
+
+
+def _measured(series: ProfileSeries, profile: Profile) -> Gauge:
+    need = Need(f"in {series.name} (measured)", series.peak_bytes, series.limit_bytes, "measured")
+    gauge = Gauge(need, "bad" if need.is_over else "plain", is_cut_short=not profile.finished)
+    gauge.reading = next((each for each in profile.remarks if each.startswith(f"{series.name} peaked at")), "")
+    return gauge
+
+
 def _of_profile(profile: Profile) -> Verdict:
     if profile.grows:
         tone, headline = "bad", "Memory grows steadily"
@@ -101,11 +140,10 @@ def _of_profile(profile: Profile) -> Verdict:
         tone, headline = "warn", "The run did not finish"
     else:
         tone, headline = ("warn", "Growth was not judged") if profile.grows is None else ("good", "No steady growth")
-    needs = [Need(f"in {each.name}", each.peak_bytes, each.limit_bytes, "measured") for each in profile.series]
-    remarks = [each.removeprefix("warning: ") for each in profile.remarks if each != f"{headline}."]
-    outcome = f"{sentence(profile.outcome)}."
-    gauges = [Gauge(each, "bad" if each.is_over else "plain") for each in needs]
-    return Verdict(tone, headline, [outcome, *remarks], gauges, profile.outcome)
+    gauges = [_measured(each, profile) for each in profile.series]
+    said = [each.reading for each in gauges]
+    remarks = [_beyond(headline, each.removeprefix("warning: ")) for each in profile.remarks if each not in said]
+    return Verdict(tone, headline, [f"{sentence(profile.outcome)}.", *filter(None, remarks)], gauges, profile.outcome)
 
 
 def verdict_of(result: Result) -> Verdict:
