@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from diagnose.engine.registry import load_probes
 from diagnose.jobs.job import load_job
 
+os.environ["DIAGNOSE_CACHE"] = "off"  # No test may write to the real one.
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -149,9 +149,19 @@ class ProfileSeries:
 
 
 @dataclass
+class Stage:
+    """A time of setup, training, evaluation or saving. Those that took turns between two readings overlap."""
+
+    name: str
+    start_seconds: float
+    end_seconds: float
+
+
+@dataclass
 class Profile:
     outcome: str
     finished: bool
     grows: bool | None  # None if the run was too short to tell.
     remarks: list[str]
     series: list[ProfileSeries]
+    stages: list[Stage] = field(default_factory=list)

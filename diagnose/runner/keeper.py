@@ -1,4 +1,4 @@
-"""The server's side of one rehearsal's guard: it judges native calls, and makes the connections to the Hub."""
+"""The server's side of one rehearsal's guard: it judges native calls, connects to the Hub and keeps its answers."""
 
 import os
 import socket
@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from diagnose.rehearsal.guard import line
+from diagnose.runner.hub_cache import HubCache
 from diagnose.runner.referee import Referee
 from diagnose.system import confinement
 
@@ -15,9 +16,9 @@ _CLOSING_SECONDS = 5
 
 
 class Keeper:
-    def __init__(self, connection: socket.socket, referee: Referee) -> None:
+    def __init__(self, connection: socket.socket, referee: Referee, cache: HubCache) -> None:
         self.referee = referee
-        self._line = connection
+        self._line, self._cache = connection, cache
         self._confinement = confinement()
         self._closed, self._closing = socket.socketpair()
         self._threads: list[threading.Thread] = []
@@ -67,6 +68,13 @@ class Keeper:
             with socket.socket(fileno=os.dup(descriptors[0])) as connection:
                 connection.settimeout(timeout)
                 return connection.connect(address)
+        if request == line.RECALL:
+            return self._cache.recall(question, descriptors[0])
+        if request == line.KEEP:
+            key, lasts = question
+            return self._cache.keep(key, descriptors[0], lasts)
+        if request == line.FORGET:
+            return self._cache.forget(question)
         return self.referee.refusals.clear()
 
 

@@ -22,6 +22,7 @@ from diagnose.rehearsal.core.journal import REPLY_FILE
 from diagnose.rehearsal.core.shadow import Shadow
 from diagnose.rehearsal.guard.kernel import bounds_of
 from diagnose.rehearsal.protocol import Reply, Request, decode
+from diagnose.runner.caches import hub_cache
 from diagnose.runner.connection import killed_by
 from diagnose.runner.keeper import Keeper
 from diagnose.runner.referee import Referee
@@ -46,6 +47,7 @@ class Supervisor:
     def __init__(self, scratch: Path, *, fork: bool) -> None:
         self.fork = fork
         self._scratch = scratch
+        self._cache = hub_cache(scratch)
         self._warden = Warden(scratch)
         self._spares = Spares(self._warden)
         self._numbers = itertools.count()
@@ -93,7 +95,8 @@ class Supervisor:
                 process, line = self._start(request, folder)
                 self._processes.append(process)
                 shadow = Shadow(folder / child.SHADOW_FOLDER, self._scratch)
-                self._keepers.append(Keeper(line, Referee(bounds_of(self._scratch), shadow, session=process.pid)))
+                referee = Referee(bounds_of(self._scratch), shadow, session=process.pid)
+                self._keepers.append(Keeper(line, referee, self._cache))
             self._prepare_next(requests)
 
     def _prepare_next(self, requests: Sequence[Request]) -> None:

@@ -8,6 +8,7 @@ import socket
 from typing import Any
 
 JUDGE, LOOK_UP, CONNECT, BEGIN = b"j", b"l", b"c", b"b"
+RECALL, KEEP, FORGET = b"r", b"k", b"f"
 
 
 def say(channel: socket.socket, message: Any) -> None:
@@ -59,3 +60,14 @@ class Line:
     def connect(self, connection: socket.socket, address: Any) -> None:
         """The keeper connects this very socket, which the job can then use."""
         self._ask(CONNECT, (address, connection.gettimeout()), connection.fileno())
+
+    def recall(self, key: str, descriptor: int) -> float | None:
+        """This and the next two are those of the server's `HubCache`."""
+        age: float | None = self._ask(RECALL, key, descriptor)
+        return age
+
+    def keep(self, key: str, descriptor: int, lasts: bool) -> None:
+        self._ask(KEEP, (key, lasts), descriptor)
+
+    def forget(self, key: str) -> None:
+        self._ask(FORGET, key)
