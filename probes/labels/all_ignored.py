@@ -90,8 +90,11 @@ def check(case: Case) -> Iterator[Problem]:
         extent = "No row has a" if empty == rows else f"{empty:,} of {rows:,} rows have no"
         cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
         cause = " The response marker may be tokenized differently inside a row." if marker else cause
+        is_dropped = bool(limit and run.model and not (run.model.causal or run.model.encoder_decoder))
         yield Problem(
-            f"{extent} supervised token.{cause}",
+            f"The trainer leaves out {empty:,} of {rows:,} rows, which are longer than {length} tokens."
+            if is_dropped
+            else f"{extent} supervised token.{cause}",
             program.site(constants[0])
             if constants
             else code.setting_site("max_length")
