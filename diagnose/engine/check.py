@@ -129,7 +129,7 @@ class Checker:
             self.progress("rehearsing on the full-shape model")
         elif mode is ModeName.FULL_LENGTH:  # Only a hope, so it gets a share of the time.
             self.progress("rehearsing with the loops at full length")
-            timeout /= 6
+            timeout /= 3
         elif MODES[mode].restarts:
             self.progress("rehearsing a restart from the job's checkpoint")
         target = self.options.target

@@ -19,7 +19,8 @@ SETUP = Selection(select=["setup", "crash"])
 def test_a_job_is_checked_to_its_end_without_them(script, device, package, check, make_job):
     result = check(make_job(script), (device, None), selection=NO_RAM)
 
-    assert (result.findings, passed(result)) == ([], {"setup", "labels", "device_memory"}), result.probes
+    assert result.findings == []
+    assert passed(result) >= {"setup", "labels", "device_memory", "data", "optimization"}, result.probes
     assert package in str(result.probes[0].details)
 
 

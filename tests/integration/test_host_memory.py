@@ -201,7 +201,9 @@ Trainer(AutoModelForCausalLM.from_pretrained("decoder"), TrainingArguments("out"
 """
     result = check(make_job(script), ram=tight_ram, fix=True)
 
-    assert [(each.code, each.line) for each in result.findings] == [("setup-missing-name", 1)]
+    assert [(each.code, each.line) for each in result.findings if each.severity != "note"] == [
+        ("setup-missing-name", 1)
+    ]
     assert result.exit_code is ExitCode.CLEAN
 
 

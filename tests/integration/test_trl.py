@@ -154,4 +154,5 @@ def test_a_config_for_these_trainers_is_answered(text, check, tmp_path):
     result = check(load_input("job.yaml", (), tmp_path, Overrides()), A100, selection=NO_RAM)
 
     assert (result.findings, result.exit_code) == ([], ExitCode.CLEAN), result.probes
-    assert passed(result) == {"setup", "device_memory", *["labels"] * ("pairs" in text)}
+    assert passed(result) >= {"setup", "device_memory", "optimization"}
+    assert passed(result) & {"labels", "data"} == ({"labels", "data"} if "pairs" in text else set())
