@@ -15,7 +15,7 @@ def test_all_probes_answer_for_a_twin_under_layers_of_the_real_width(check, make
     result = check(make_job(EMBEDDING), ("t4", None), ram=64 * GIB)
 
     assert (result.findings, result.exit_code) == ([], ExitCode.CLEAN), result.probes
-    assert passed(result) == {"setup", "labels", "eval", "host_memory", "device_memory"}
+    assert passed(result) >= {"setup", "labels", "eval", "host_memory", "device_memory", "data", "optimization"}
 
 
 def test_the_twin_is_enough_and_a_cached_loss_cuts_nothing_off(rehearser, make_job):
