@@ -1,5 +1,6 @@
 """Decides which samples a job is measured on: larger ones while the answer is in doubt and they are cheap."""
 
+import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from diagnose.memory.host.forecast import DATA, Forecast, Part
 from diagnose.memory.host.keepers import is_bounded, loop_at
 from diagnose.memory.host.machine import Machine
 from diagnose.memory.host.record import HOST_DATA, Bound, SampledRun, Sampling, Study
-from diagnose.records.evidence import Evidence
+from diagnose.records.evidence import Evidence, Site
 from diagnose.records.result import LimitSource
 from diagnose.records.sizes import MIB
 
@@ -61,6 +62,21 @@ def _processes(job: Job, target: Target | None) -> int:
     return min(target.count // (launch.machines if launch else 1), _GPUS_IN_A_MACHINE)
 
 
+def _may_lack_rows(sampled: Evidence) -> bool:
+    """A job that stops otherwise after its model has run lacks only that model's results."""
+    stop = sampled.stop
+    if stop is None or stop.kind not in ("exception", "doubtful"):
+        return False
+    return not stop.after_model_ran or stop.error_type.endswith(("KeyError", "IndexError"))
+
+
+def _main_guard(program: Program) -> Site | None:
+    entry = program.job.entry
+    tests = (each for each in entry.tree.body if isinstance(each, ast.If))
+    guards = (each for each in tests if any(getattr(name, "id", "") == "__name__" for name in ast.walk(each.test)))
+    return next(map(program.site, guards), None)
+
+
 class Sampler:
     def __init__(self, program: Program, measure: Measure, progress: Callable[[str], None]) -> None:
         self._program, self._job, self._measure, self._progress = program, program.job, measure, progress
@@ -71,9 +87,12 @@ class Sampler:
         """`first` is the run that found the job's data."""
         if first.sampling.shallow and first.evidence.crash and not twin.crash:  # The job may name a layer.
             first = self._measure(self._job, [replace(first.sampling, shallow=False)])[0]
+        if any(each.is_table for each in first.sources) and _may_lack_rows(first.evidence):
+            first = self._measure(self._job, [replace(first.sampling, cuts_tables=False)])[0]  # Rows were looked up.
         study = Study(
             first.sampling.ram, [first], source=source, target=target, processes=_processes(self._job, target)
         )
+        study.main_guard = _main_guard(self._program)
         if first.main_source and _has_own_data(self._job):
             self._grow(study, twin)
         for repetition in (each for run in study.runs for each in run.repetitions):
@@ -151,7 +170,11 @@ class Sampler:
         keys = sorted((part.key for part in growing), key=order.index)
         share = min(_ATTRIBUTED_BYTES / sum(part.trend.slope for part in growing), growing[0].run.share)
         followed = replace(study.runs[0].sampling, attribute_from=keys[0], until=keys[-1])
-        share = max(share, forecast.runs[0].share)
+        stretches = growing[0].run.stretches
+        names = [each.key for each in stretches]
+        between = stretches[names.index(keys[0]) : names.index(keys[-1]) + 1] if set(keys) <= set(names) else None
+        followed = replace(followed, tells_mappings=between is None or any(each.maps_files for each in between))
+        share = max(share, forecast.runs[0].share / _STEP)
         both = [replace(followed, share=share / each, pass_seconds=_ATTRIBUTED_SECONDS / each) for each in (_STEP, 1)]
         study.attributions = self._measure(self._job, both)
 

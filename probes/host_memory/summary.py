@@ -40,6 +40,7 @@ def _parts(case: Case, forecast: Forecast) -> Iterator[HostPart]:
         elif (each.trend.growth > 0 or each.repetition or each.kind == "workers") and not (by_line and each in growing):
             what = "shuffled order" if each.repetition and each.repetition.kind == "order" else _NAMES[each.kind]
             parts.append(part(what, each.trend.firm * processes, (each.repetition or each.stretch).site))
+    parts.append(part("workers' imports", forecast.in_new_interpreters(), None))
     parts = sorted((each for each in parts if each.bytes > peak * _SHOWN_SHARE), key=lambda each: -each.bytes)
     imports = forecast.baseline * processes
     rest = peak - imports - sum(each.bytes for each in parts)

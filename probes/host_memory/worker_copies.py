@@ -6,7 +6,8 @@ The job's workers read a pass of each sample, and what they hold of their own is
 
 ## Why it hurts
 Reading a Python object changes its reference count, so each forked worker copies the pages that it reads. Memory
-creeps up through the first epoch, and the job dies hours in.
+creeps up through the first epoch, and the job dies hours in. A spawned worker, as on a Mac, starts with a whole copy
+of the data set, and imports the script again.
 
 ## Example
 ```python
@@ -50,9 +51,14 @@ def check(case: Case) -> Iterator[Problem]:
     held = culprits.most_kept(forecast)
     held = held if held and held.size > workers.trend.firm / 64 else None
     source = f" of the {format_size(held.size)} that this line keeps" if held else ""
+    holding = f"come to hold {format_size(workers.trend.firm)} in copies{source or ' of the data'}"
+    if started := forecast.in_new_interpreters(without=forecast.besides_data) // forecast.processes:
+        holding = (
+            f"start as new processes, and hold {format_size(started)} for the script's imports and top-level code "
+            f"and {format_size(max(workers.trend.firm, 0))} in copies{source or ' of the data'}"
+        )
     yield Problem(
-        f"The DataLoader's workers come to hold {format_size(workers.trend.firm)} in copies{source or ' of the data'}. "
-        f"The job then needs about {against_limit(forecast, DATA)}.",
+        f"The DataLoader's workers {holding}. The job then needs about {against_limit(forecast, DATA)}.",
         held.stack[-1] if held else workers.stretch.site,
         advice=f"{ADVICE} Or use fewer workers.",
         severity=severity(forecast),

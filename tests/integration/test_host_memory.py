@@ -5,6 +5,7 @@ import gzip
 import importlib.util
 import json
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -82,6 +83,67 @@ def test_every_kind_of_file_is_cut_to_the_share_whatever_reads_it(rehearser, mak
     assert counts == dict.fromkeys(counts, pytest.approx(4000, rel=0.15))
     assert [source.share for source in run.sources] == [pytest.approx(0.2, rel=0.15)] * 7
     assert snapshot(tmp_path) == before
+
+
+def test_arrays_are_cut_alike_unless_the_job_looks_their_rows_up(check_ram, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((5000, 2048), np.int16))
+    np.save(tmp_path / "y.npy", np.zeros(5000))
+    script = 'import numpy as np\nx, y = np.load("x.npy").astype(float), np.load("y.npy")\nassert len(x) == len(y)\n'
+
+    cut, whole = check_ram(script), check_ram(script + "print(x[4999])")
+
+    assert (cut.exit_code, cut.memory.host.sources) == (ExitCode.CLEAN, ["x.npy", "y.npy"])
+    assert (whole.exit_code, whole.memory.host.basis) == (ExitCode.CLEAN, "measured")
+    assert cut.memory.host.peak_bytes == pytest.approx(whole.memory.host.peak_bytes, abs=15 * MIB)
+
+
+def test_a_figure_does_not_depend_on_the_jobs_before_it(rehearser, make_job):
+    def run(script):
+        run = rehearser.rehearse_together(make_job(script), [Sampling(8 * GIB)])[0].sampled
+        return run.stretches[-1].end, run.evidence.output.split()[-1]
+
+    plain = 'import sys\nprint("trl" in sys.modules)'
+    before, other, after = run(plain), run(f"import trl\n{plain}"), run(plain)
+
+    assert (before[1], other[1], after[1]) == ("False", "True", "False")
+    assert after[0] == pytest.approx(before[0], abs=2 * MIB)
+
+
+SPAWNING = """\
+import torch
+
+if __name__ == "__main__":
+    torch.multiprocessing.set_start_method("spawn")
+    rows, shared = [str(number) * 200 for number in range(20_000, 40_000)], torch.ones(10_000_000)
+    data = [(rows, shared)] * 4
+    loader = torch.utils.data.DataLoader(data, num_workers=2, collate_fn=len, multiprocessing_context={})
+    print(sum(loader), sum(loader))
+"""
+
+
+@pytest.mark.parametrize(("context", "spawned"), [(None, 2), ("fork", 0)])
+def test_spawned_workers_each_get_the_python_objects_and_share_the_tensors(context, spawned, rehearser, make_job):
+    run = rehearser.rehearse_together(make_job(SPAWNING.format(repr(context))), [Sampling(8 * GIB)])[0].sampled
+
+    last = run.stretches[-1]
+    assert (run.evidence.finished, run.evidence.gaps, last.spawned) == (True, [], spawned)
+    assert not spawned or last.workers == pytest.approx(2 * 21 * MIB, rel=0.25)
+
+
+@pytest.mark.parametrize(("stop", "found"), [("quick", ["error"]), ("number == 20", [])])
+def test_a_break_counts_only_if_it_will_be_taken(stop, found, check_ram):
+    script = f"""\
+import os, torch
+model, kept, quick = torch.nn.Linear(4, 250_000), [], False
+for number, start in enumerate(range(0, os.path.getsize("corpus.txt"), 20_000)):
+    kept.append(model(torch.ones(4)).detach())
+    if {stop}:
+        break
+"""
+    result = check_ram(script)
+
+    assert [each.severity for each in result.findings] == found
+    assert result.exit_code is (ExitCode.FINDINGS if found else ExitCode.CLEAN)
 
 
 def test_a_hub_data_set_gives_its_first_rows(rehearser, make_job, hub):
@@ -219,7 +281,7 @@ def test_a_schedule_that_only_a_sample_shows_is_not_judged_and_the_report_says_s
 
 
 def test_a_file_that_cannot_be_cut_and_does_not_finish_is_no_pass(check_ram, tmp_path):
-    (tmp_path / "nested.json").write_text(json.dumps({"data": sentences(12_000)}, indent=1))
+    (tmp_path / "nested.json").write_text(json.dumps({"data": " ".join(sentences(4000)) * 20}))
 
     result = check_ram('import json, time\njson.load(open("nested.json"))\ntime.sleep(60)', timeout=2)
 

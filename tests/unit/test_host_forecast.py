@@ -109,6 +109,40 @@ def test_a_loop_is_extrapolated_only_if_its_length_grows_with_the_data(turns, ex
     assert verdict(make_job, Study(RAM, [run(MIB), run(4 * MIB)])) == expected
 
 
+@pytest.mark.parametrize(
+    ("most", "expected"), [(lambda _: 500, "passed"), (lambda size: size // KIB, [("host-loop-accumulates", "error")])]
+)
+def test_a_counter_ends_a_loop_unless_its_limit_grows_with_the_data(most, expected, make_job):
+    def run(size):
+        turns = size // KIB // 100
+        loop = Repetition("loop", None, "loop", "1", per_turn=MIB, turns=turns, extent=turns, most_turns=most(size))
+        return run_on(size, keeps(0), repetitions=[loop])
+
+    assert verdict(make_job, Study(RAM, [run(MIB), run(4 * MIB)])) == expected
+
+
+def test_faint_growth_counts_up_to_the_end_of_a_readers_chunks():
+    runs = [run_on(size * MIB, lambda size: (0, 12 * MIB + 5 * size)) for size in (1, 4)]
+    for run, size in zip(runs, (1, 4), strict=True):
+        run.stretches[-1].limit = 20 / size
+
+    assert Forecast(Study(RAM, runs)).peak() == pytest.approx(IMPORTS + 112 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("spawned", "served", "interpreters", "expected"),
+    [(0, 0, 0, "passed"), (8, 0, 8, [("host-worker-copies", "error")]), (0, 8, 1, "inconclusive")],
+)
+def test_a_new_interpreter_repeats_all_before_the_main_guard(spawned, served, interpreters, expected, make_job):
+    run = run_on(CORPUS, lambda _: (GIB, 0), lambda _: (100 * MIB, 0), keeps(0))
+    run.stretches[-1].spawned, run.stretches[-1].served, run.stretches[-1].workers = spawned, served, 800 * MIB
+    study = Study(RAM, [run], main_guard=Site("train.py", 2))
+
+    assert Forecast(study).peak() == (1 + interpreters) * (IMPORTS + GIB) + 900 * MIB
+    assert Forecast(study).in_new_interpreters() == interpreters * (IMPORTS + GIB)
+    assert verdict(make_job, study) == expected
+
+
 def test_a_small_loop_is_not_blamed_for_a_sample_that_is_too_large_by_itself(make_job):
     loop = Repetition("loop", None, "loop", "1", per_turn=MIB, turns=600, extent=600)
     runs = [run_on(size * MIB, keeps(3000), repetitions=[loop]) for size in (1, 4)]

@@ -138,18 +138,6 @@ def test_the_tensors_of_a_mac_come_out_of_its_ram_and_one_fault_is_reported_once
     assert verdict(study, trace=study.trace) == "skipped"
 
 
-def test_workers_that_a_mac_spawns_may_each_hold_all_of_the_data(verdict):
-    def with_workers(target):
-        study = study_of(ModelUse(), ModelUse(), target=target)
-        loading, training = study.runs[0].stretches
-        loading.peak = loading.end = training.start = training.peak = training.end = 3 * GIB
-        training.worker_count = 4
-        return study
-
-    assert Forecast(with_workers(MAC)).peak() == 3 * GIB + 4 * IMPORTS
-    assert (verdict(with_workers(MAC)), verdict(with_workers(T4))) == ("inconclusive", "passed")
-
-
 @pytest.mark.parametrize(("use", "expected"), [(ModelUse(), "inconclusive"), (ON_DEVICE, "passed")])
 def test_a_model_that_was_not_seen_to_run_is_no_pass(use, expected, verdict):
     assert verdict(study_of(use, target=T4), runs=[Run(None, trains=True, finished=True)]) == expected

@@ -2,6 +2,7 @@ import csv
 import json
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagnose.rehearsal.adapters.torch.loaders import _in_parts
-from diagnose.rehearsal.standins.file_samples import format_of, sample_file
+from diagnose.rehearsal.standins import json_objects
+from diagnose.rehearsal.standins.array_files import table_bytes, write_rows
+from diagnose.rehearsal.standins.file_samples import can_scan, format_of, sample_file
 from diagnose.rehearsal.standins.representatives import representatives
 from diagnose.rehearsal.standins.row_maps import redirect, spread, stretch
 
@@ -88,11 +91,66 @@ def test_a_json_array_is_cut_between_its_own_items(layout, tmp_path):
     assert len(items) == sample.rows == pytest.approx(5000 * sample.share, rel=0.05)
 
 
+CLASSES = [f"class {number}" for number in range(80)]
+TEXTS = [f'{number} \\"}}], \\' + "word " * 40 for number in range(5000)]
+LAYOUTS = {
+    "a field": lambda n: {"version": 2, "classes": CLASSES, "data": NESTED[:n], "notes": {}},
+    "splits": lambda n: {"data": {"train": NESTED[:n], "test": TEXTS[:n]}},
+    "columns": lambda n: {"text": TEXTS[:n], "label": [0] * n},
+    "columns by index": lambda n: {"text": dict(zip(map(str, range(n)), TEXTS, strict=False))},
+    "records by key": lambda n: {f"id{number}": text for number, text in enumerate(TEXTS[:n])},
+}
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_json_object_keeps_its_layout_and_its_first_records(layout, indent, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_objects, "_BLOCK", 4099)  # So that blocks end inside strings and escapes.
+    big, small = tmp_path / "big.json", tmp_path / "sample.json"
+    big.write_text(json.dumps(LAYOUTS[layout](5000), indent=indent) + "\n", encoding="utf-8-sig")
+
+    first, again = (sample_file("json", str(big), str(small), big.stat().st_size // 10, None, tmp_path) for _ in "12")
+
+    assert json.loads(small.read_bytes()) == LAYOUTS[layout](first.rows)
+    assert first == again
+    assert (first.rows, first.share) == (pytest.approx(500, rel=0.05), pytest.approx(0.1, rel=0.05))
+    assert not can_scan(str(big))
+
+
+def test_a_zstandard_file_gives_its_first_records(tmp_path):
+    lines = [f"{json.dumps(item)}\n".encode() for item in NESTED]
+    big, small = tmp_path / "big.jsonl.zst", tmp_path / "sample.jsonl.zst"
+    big.write_bytes(b"".join(pa.compress(b"".join(part), "zstd", True) for part in (lines[:100], lines[100:])))
+
+    sample = sample_file(format_of(big.name), str(big), str(small), big.stat().st_size // 10)
+
+    assert pa.input_stream(small).read() == b"".join(lines[: sample.rows])
+    assert sample.rows / sample.share == pytest.approx(5000, rel=0.05)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_features_and_labels_keep_the_same_rows(order, tmp_path):
+    labels = np.arange(5000)
+    arrays = {"x": np.array([labels, -labels], ">f4").T.copy(order), "y": labels, "mean": np.zeros(8)}
+    for name, array in (arrays | {"objects": labels.astype(object)}).items():
+        np.save(tmp_path / name, array)
+
+    sizes = {each.stem: table_bytes(str(each)) for each in tmp_path.iterdir()}
+    cuts = [write_rows(str(tmp_path / f"{name}.npy"), str(tmp_path / name), 0.03) for name in "xy"]
+
+    x, y = np.load(tmp_path / "x"), np.load(tmp_path / "y")
+    assert sizes == {"x": 80_256, "y": 80_256, "mean": 0, "objects": 0}
+    assert cuts == [(150, 0.03)] * 2
+    assert (x == arrays["x"][y]).all() and (x.dtype, np.isfortran(x)) == (">f4", order == "F")
+    assert (y[0], y[-1], len(set(y))) == (0, 4999, 150)
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("object.json", json.dumps({"data": NESTED}, indent=1).encode()),
-        ("one line.json", json.dumps({"data": NESTED}).encode() + b"\n"),
+        ("one text.json", json.dumps({"data": "words " * 50_000}).encode()),
+        ("unfinished.json", json.dumps({"data": NESTED}).encode()[:-2]),
+        ("damaged.txt.zst", b"not zstd" * 50_000),
         ("wide.txt", "row\n".encode("utf-16") * 50_000),
         ("damaged.txt.gz", b"not gzip" * 50_000),
         ("damaged.parquet", b"not parquet" * 50_000),

@@ -20,6 +20,7 @@ _NOISE: dict[Kind, float] = {"kept": 1.5 * MIB, "rise": 3.0 * MIB, "workers": 4.
 _NOISY_SHARE = 0.08
 _NOISY_GROWTH = 0.4  # A full buffer varies by this much of its size. One that still grows would gain 400%.
 _DISTINCT_SHARE = 1.3
+_SOON_FULL = 8  # Times the sample.
 _TO_BLAME = 0.05  # Of the RAM. A loop that keeps less is only the last straw.
 
 
@@ -104,7 +105,10 @@ class Forecast:
         if last.is_pass and kind == "kept" and len(points) == 1:
             trend = fit([(0, 0), *points], noise, until, [(0, 0), *in_use])
             return replace(trend, shape="unsure", low=trend.measured) if trend.growth > 0 else trend
-        return fit(points, noise, until, in_use if kind == "kept" else ())
+        trend = fit(points, noise, until, in_use if kind == "kept" else ())
+        # A library's chunk is known to fill up, so faint growth that soon ends with it is no noise.
+        is_filling = is_limited and not last.is_pass and until < min(_SOON_FULL * run.share, 1.0)
+        return replace(trend, shape="linear") if is_filling and trend.shape == "unsure" else trend
 
     def _repetitions(self) -> Iterator[Part]:
         latest = {each.key: (run, each) for run in self.runs for each in run.repetitions}
@@ -117,6 +121,10 @@ class Forecast:
             extents = [(run.share, e.extent) for run in self.runs for e in run.repetitions if e.key == key and e.extent]
             points = _growing([(share, total * extent / extents[-1][1]) for share, extent in extents]) or [(1.0, 0)]
             trend = fit(points, 0, self._until(key))
+            if last.most_turns is not None:  # The limit may itself be worked out from the data's length.
+                ends = [(run.share, e.most_turns) for run in self.runs for e in run.repetitions if e.key == key]
+                most = fit(_growing([(share, end * last.per_turn) for share, end in ends if end is not None]), 0)
+                trend = min(trend, most, key=lambda each: each.firm)
             yield Part("repetition", stretches.get(last.stretch, self._stretches[-1]), trend, run, last)
 
     def _models(self) -> Iterator[Part]:
@@ -128,12 +136,12 @@ class Forecast:
                 trend = Trend("flat", size, size, size - share.error, size + share.error + share.allowance)
                 yield Part("model", stretch, trend, self.runs[0], share=share)
 
-    def _in_other_processes(self, stretch: Stretch, level: float, rise: float, figure: Figure) -> float:
-        """A Mac spawns workers, each with its own imports and at most all of the data. Helpers each hold a batch."""
-        spawned = stretch.worker_count if self.study.target and self.study.target.kind == "mps" else 0
-        if figure != "high":
-            return spawned * self.baseline
-        return spawned * level + (stretch.helpers - 1) * max(rise, 0) * (stretch.limit is not None)
+    def _in_new_interpreters(self, stretch: Stretch, before_main: float, figure: Figure) -> float:
+        """Each has the imports and what the script makes outside its main guard. Some versions of the fork server
+        leave that to each worker."""
+        if figure == "high":
+            return (stretch.spawned + stretch.served + bool(stretch.served)) * (self.baseline + before_main)
+        return (stretch.spawned + bool(stretch.served)) * ((self.runs[0].lean_imports or self.baseline) + before_main)
 
     def _timeline(self, figure: Figure, without: Collection[str]) -> Iterator[tuple[float, list[Part]]]:
         """For each stretch, its peak and the parts that make it up."""
@@ -145,15 +153,20 @@ class Forecast:
             value: float = getattr(part.trend, figure)
             return value
 
-        level, held = float(self.baseline), list[Part]()
+        level, held, before_main = float(self.baseline), list[Part](), 0.0
         for stretch in self._stretches:
+            if stretch.site and stretch.site == self.study.main_guard:
+                before_main = level - self.baseline + stretch.model.weights
             own = self._by_stretch.get(stretch.key, [])
             kept = [part for part in own if part.kind == "kept"]
             # What is kept was also part of the rise.
             top = sorted((part for part in own if part.kind in ("rise", "kept")), key=size)[-1:]
             now = top + [part for part in own if part.kind in ("workers", "repetition")]
             process = level + sum(max(size(part), 0) for part in now)
-            process += self._in_other_processes(stretch, level, sum(map(size, top)), figure)
+            if "workers" not in without:
+                process += self._in_new_interpreters(stretch, before_main, figure)
+            if figure == "high" and stretch.limit is not None:  # Each helper holds a batch.
+                process += (stretch.helpers - 1) * max(sum(map(size, top)), 0)
             model = [part for part in own if part.share]
             yield process * self.processes + sum(map(size, model)), held + now + model
             level = max(level + sum(map(size, kept)), self.baseline)
@@ -172,6 +185,15 @@ class Forecast:
     def peak(self, figure: Figure = "firm", without: Collection[str] = ()) -> int:
         """`without` names causes, kinds or stretches that are taken not to grow."""
         return int(self._worst(figure, without)[0])
+
+    def in_new_interpreters(self, without: Collection[str] = ()) -> int:
+        """What spawned workers hold at the peak before they get their data."""
+        need, parts = self._worst("firm", without)
+        workers = next((part for part in parts if part.kind == "workers"), None)
+        if workers is None or not (workers.stretch.spawned or workers.stretch.served):
+            return 0
+        others = next(each for each, same in self._timeline("firm", [*without, "workers"]) if workers in same)
+        return int(need - others - max(workers.trend.firm, 0) * self.processes)
 
     def at_peak(self, without: Collection[str] = ()) -> list[Part]:
         parts = (part for part in self._worst("firm", without)[1] if part.kind not in without)

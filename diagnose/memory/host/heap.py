@@ -20,6 +20,12 @@ def put_arrow_on_malloc() -> None:
         arrow.set_memory_pool(arrow.system_memory_pool())
 
 
+def treat_as_full_size() -> None:
+    """A sample's buffers are small enough for glibc's heap, which keeps them after they are freed. On all of the data
+    they would be mapped and given back, so a line through samples on the heap would be too steep."""
+    SYSTEM.map_large_blocks()
+
+
 def give_back() -> None:
     """What allocators keep for later differs from run to run by more than a small sample weighs."""
     gc.collect()

@@ -19,6 +19,8 @@ class Sampling:
     share: float | None = None  # Of every source. Without one, each gives a small sample, or all of itself if small.
     until: str | None = None  # The last stretch that is wanted.
     attribute_from: str | None = None  # The first stretch whose allocations memray follows.
+    tells_mappings: bool = True  # memray tells mapped files from memory, which takes it three times as long.
+    cuts_tables: bool = True  # Arrays and JSON objects, whose rows another file may point at, are sampled too.
     shallow: bool = False  # A pass on a device may leave out most of the layers.
     loads_onto_gpu: bool = False  # The tool that reads the config gives its models a device map.
     pass_seconds: float = 3.0  # For the rest of an epoch.
@@ -32,6 +34,7 @@ class DataSource:
     size: int | None  # As stored. None for a Hub data set that declares no size.
     share: float
     rows: int  # In the sample.
+    is_table: bool = False  # An array or a JSON object.
 
 
 @dataclass
@@ -74,7 +77,9 @@ class Stretch:
     end: int = 0  # 0 if the job never got there.
     in_use: int | None = None  # How much more the allocators have handed out by its end. Unlike the rest, it is exact.
     workers: int = 0  # The most that DataLoader workers held of their own.
-    worker_count: int = 0
+    spawned: int = 0  # The workers that start as new interpreters.
+    served: int = 0  # Those that a fork server starts, which is one new interpreter for them all.
+    maps_files: bool = False
     helpers: int = 1  # The processes that the job asks to share this work, which one does here.
     seconds: float = 0.0  # Of processor time.
     limit: float | None = None  # It works on at most this many times the sample: at once, or in all for a pass.
@@ -94,6 +99,7 @@ class Repetition:
     per_turn: int = 0  # For predictions and for a shuffled order, a turn is a row.
     turns: int | None = None  # On this sample, had it not been cut. None if that cannot be known.
     extent: int | None = None  # What the turns go by: the rows of its data set, or else their number.
+    most_turns: int | None = None  # After which a counter of the job's ends it, however much data there is.
     copies: int = 1  # How many times over all of it is held at the worst moment.
     inside: str | None = None  # The loop around it.
     is_bounded: bool = False  # The job lets go of what it keeps now and then.
@@ -128,6 +134,7 @@ class SampledRun:
     examples: list[Examples] = field(default_factory=list)
     uncut: list[str] = field(default_factory=list)  # Big files that had to be read whole.
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    lean_imports: int | None = None  # What the job's own imports take, if far less than the rehearsal's.
     needs_gpu: bool = False  # The job does something that only works on one.
     batch_spread: float = 1.0  # The largest batch that was read, in times the first.
     evidence: Evidence = field(default_factory=Evidence)
@@ -181,6 +188,7 @@ class Study:
     source: LimitSource = "given"
     target: Target | None = None
     processes: int = 1  # On one machine. The runs are those of one.
+    main_guard: Site | None = None  # A spawned worker runs the script again, up to this `if __name__ == "__main__"`.
     trace: Trace | None = None  # Of the worst batch, where the model's steps or its sharding bear on the RAM.
 
     @property

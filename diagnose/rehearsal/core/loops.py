@@ -112,22 +112,27 @@ class Loops:
 
 
 def length_of(items: object) -> int | None:
-    if isinstance(items, enumerate):
-        return _length_of_iterator(items.__reduce__()[1][0])
-    if isinstance(items, zip):
-        lengths = list(map(_length_of_iterator, items.__reduce__()[1]))
-        return min(filter(None, lengths), default=None) if None not in lengths else None
-    with suppress(Exception):
-        return len(items) if isinstance(items, Sized) else None
-    return None
+    length = _length(items)
+    return None if length is None or length == math.inf else int(length)
 
 
-def _length_of_iterator(iterator: Any) -> int | None:
-    frame = getattr(iterator, "gi_frame", None)  # tqdm and accelerate iterate through a generator method.
+def _length(items: Any) -> float | None:
+    """Sees through `enumerate`, `zip`, `map` and progress bars, however they are nested."""
+    with suppress(Exception):  # A bar around an iterator, or a loader of a stream, has a `__len__` that fails.
+        if isinstance(items, Sized):
+            return len(items)
     with suppress(Exception):
-        if frame:
-            return len(frame.f_locals["self"])
-        return len(iterator) if isinstance(iterator, Sized) else int(iterator.__length_hint__())
+        if isinstance(items, enumerate | zip | map):
+            lengths = [_length(each) for each in items.__reduce__()[1] if isinstance(each, Iterator)]
+            known = [each for each in lengths if each is not None]
+            return min(known) if len(known) == len(lengths) else None
+        if frame := getattr(items, "gi_frame", None):  # tqdm and accelerate iterate through a generator method.
+            return _length(frame.f_locals["self"]) if frame.f_code.co_name == "__iter__" else None
+        if type(items).__module__.partition(".")[0] == "tqdm":
+            return _length(items.iterable)
+        if isinstance(items, itertools.count | itertools.cycle):
+            return math.inf
+        return int(items.__length_hint__())
     return None
 
 

@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -17,7 +18,8 @@ from diagnose.records.evidence import Evidence
 from diagnose.records.sizes import KIB, MIB
 from diagnose.rehearsal.core import Events, JobCode, Mode
 from diagnose.rehearsal.events import Aside, SourceRead, SourceUncut
-from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_packed, sample_file
+from diagnose.rehearsal.standins.array_files import holds_examples, table_bytes, write_rows
+from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_one_object, is_packed, sample_file
 
 _NEVER_CUT = 256 * KIB  # Label maps and the like.
 _SHARD_BYTES = 32 * KIB  # Rather than cut shards finer, fewer of them are listed.
@@ -27,6 +29,8 @@ _READ_LAZILY = ("datasets", "timm", "torchvision")
 _SAME_LENGTH = 0.15
 WHOLE_SHARE_BYTES = 2 * MIB  # Less is not worth cutting into shares.
 _WHOLE_BYTES = 16 * MIB  # Read eagerly, that may take a gigabyte.
+# A table is an array or a JSON object. The job may look its rows up, so only a large one is cut.
+_WHOLE_TABLE_BYTES, _WHOLE_TABLE_SHARE_BYTES = 256 * MIB, 16 * MIB
 _MEDIA = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".flac", ".mp3", ".ogg", ".npy", ".npz")
 _READ_MODEL_FILES = ("transformers", "tokenizers", "huggingface_hub", "peft", "evaluate", "importlib")
 _VOCABULARIES = ("vocab", "merges", "tokenizer")
@@ -36,7 +40,8 @@ _VOCABULARIES = ("vocab", "merges", "tokenizer")
 class Policy:
     whole_up_to: int
     sample_bytes: int
-    share: float | None = None  # In place of both sizes.
+    whole_tables_up_to: float
+    share: float | None = None  # In place of the first two sizes.
     leaves_to_datasets: bool = False  # `load_dataset` has a stand-in of its own, which keeps true lengths.
 
     def share_of(self, size: float) -> float:
@@ -52,6 +57,7 @@ class DataFiles:
         self._samples: dict[str, str | None] = {}
         self._listed: dict[str, set[str]] = {}  # By folder, the names that are left out.
         self._shards: dict[str, tuple[float, DataSource]] = {}  # By file, its own share, and its folder.
+        self._holds_examples = cache(holds_examples)
         self._line_files: list[Sample] = []
 
     def _on_sample(self, source: DataSource) -> None:
@@ -63,8 +69,8 @@ class DataFiles:
 
     def sample_of(self, path: str, opening: bool) -> str | None:
         """Asking for a file's size starts no sample where the reader may yet turn out to be `datasets`."""
-        kind = format_of(path)
-        if kind is None:
+        kind = "array" if path.lower().endswith(".npy") else format_of(path)
+        if kind is None or (kind == "array" and self._leaves_array(path)):
             return None
         with self._shadow.unguarded():
             real = os.path.realpath(self._shadow.for_reading(path))
@@ -75,8 +81,17 @@ class DataFiles:
             if not self._is_for_the_job():
                 return None
             if real not in self._samples:
-                self._samples[real] = self._cut(kind, real, os.path.basename(path))
+                name = os.path.basename(path)
+                self._samples[real] = self._cut_array(real, name) if kind == "array" else self._cut(kind, real, name)
             return self._samples[real]
+
+    def _leaves_array(self, path: str) -> bool:
+        """Also in a folder of examples, where remembering each file would look like a leak."""
+        if self._policy.leaves_to_datasets and not _is_loaded_whole():
+            return True
+        with self._shadow.unguarded():
+            real = os.path.realpath(self._shadow.for_reading(path))
+            return not os.path.isfile(real) or self._holds_examples(os.path.dirname(real))
 
     def _is_data(self, real: str) -> bool:
         is_vocabulary = any(word in os.path.basename(real).lower() for word in _VOCABULARIES)
@@ -89,13 +104,17 @@ class DataFiles:
         share, folder = self._shards.get(
             real, (self._policy.share_of(size * (PACKING if is_packed(real) else 1)), None)
         )
+        is_table = kind == "json" and share < 1 and is_one_object(real)
+        if is_table and (folder or size <= self._policy.whole_tables_up_to):
+            self._leave_whole(name, size)
+            return None
         if share >= 1:
             if size > _NEVER_CUT and not folder:
                 self._on_sample(DataSource(name, size, 1.0, 0))
             return None
         with self._events.during(Aside()):
             path = os.path.join(tempfile.mkdtemp(), name)
-            sample = sample_file(kind, real, path, max(int(size * share), 1))
+            sample = sample_file(kind, real, path, max(int(size * share), 1), scratch=self._shadow.scratch)
             if sample and kind == "text" and not (folder or is_packed(real)):
                 sample = self._lined_up(path, sample)
         if sample is None:
@@ -104,8 +123,23 @@ class DataFiles:
         if folder:
             folder.rows += sample.rows
         else:
-            self._on_sample(DataSource(name, size, sample.share, sample.rows))
+            self._on_sample(DataSource(name, size, sample.share, sample.rows, is_table))
         return path
+
+    def _cut_array(self, real: str, name: str) -> str | None:
+        size, together = os.path.getsize(real), table_bytes(real)
+        if together <= self._policy.whole_tables_up_to or (share := self._policy.share_of(together)) >= 1:
+            self._leave_whole(name, size)
+            return None
+        with self._events.during(Aside()):
+            path = os.path.join(tempfile.mkdtemp(), name)
+            rows, share = write_rows(real, path, share)
+        self._on_sample(DataSource(name, size, share, rows, is_table=True))
+        return path
+
+    def _leave_whole(self, name: str, size: int) -> None:
+        if size > _WHOLE_BYTES:
+            self._events.announce(SourceUncut(name))
 
     def _lined_up(self, path: str, sample: Sample) -> Sample:
         """Sources and their translations lie in two files, whose samples must have equally many lines too."""
@@ -172,11 +206,20 @@ class DataFiles:
         return not self._policy.leaves_to_datasets and threading.current_thread() is not threading.main_thread()
 
 
+def _is_loaded_whole() -> bool:
+    """A mapped array costs nothing, and keeps its true length."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not (frame.f_globals.get("__name__") or "").startswith("numpy."):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "load" and not frame.f_locals.get("mmap_mode")
+
+
 def install(mode: Mode, sampling: Sampling | None, evidence: Evidence, code: JobCode, events: Events) -> None:
     if mode.sample_bytes is None:
         return
-    policy = Policy(_WHOLE_BYTES, mode.sample_bytes, leaves_to_datasets=True)
+    policy = Policy(_WHOLE_BYTES, mode.sample_bytes, _WHOLE_TABLE_BYTES, leaves_to_datasets=True)
     if sampling:
-        policy = Policy(WHOLE_SHARE_BYTES, mode.sample_bytes, sampling.share)
+        whole_tables = _WHOLE_TABLE_SHARE_BYTES if sampling.cuts_tables else math.inf
+        policy = Policy(WHOLE_SHARE_BYTES, mode.sample_bytes, whole_tables, sampling.share)
     files, shadow = DataFiles(policy, evidence, code, events), code.files.shadow
     shadow.substitute, shadow.left_out = files.sample_of, files.left_out_of

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from diagnose.records.sizes import KIB, MIB
+from diagnose.rehearsal.standins import zstandard_files
+from diagnose.rehearsal.standins.json_objects import write_object
 
 PACKING = 4  # About how much larger the content of a compressed file is.
 
@@ -34,8 +36,9 @@ _PACKERS: dict[str, tuple[Any, dict[str, int]]] = {
     ".gz": (gzip, {"compresslevel": 1}),
     ".bz2": (bz2, {}),
     ".xz": (lzma, {"preset": 0}),
+    ".zst": (zstandard_files, {}),
 }
-_NOT_CUT = (".zst", ".zip", ".tar", ".lz4")
+_NOT_CUT = (".zip", ".tar", ".lz4")
 _BETWEEN_ITEMS = re.compile(r"\s*,\s*")
 
 
@@ -57,22 +60,54 @@ def is_packed(path: str) -> bool:
 def can_scan(path: str) -> bool:
     """Whether its records can be told apart without parsing all that comes before them."""
     with open(path, "rb") as stream:
-        return not is_packed(path) and not (format_of(path) == "json" and _opens_an_array(stream.read(64 * KIB)))
+        is_one_value = format_of(path) == "json" and (_opens_an_array(stream.read(64 * KIB)) or is_one_object(path))
+        return not is_packed(path) and not is_one_value
 
 
-def sample_file(kind: str, source: str, destination: str, size: int, delimiter: str | None = None) -> Sample | None:
-    """Write the records of about `size` bytes of the file as it is stored. None if it cannot be cut."""
+def is_one_object(path: str) -> bool:
+    """As opposed to JSON Lines, which has one on each line."""
+    with open(path, "rb") as stream:
+        if not stream.read(KIB).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            return False
+        stream.seek(0)
+        return not (_is_json_value(_first_line(stream)) and stream.read(64 * KIB).strip())
+
+
+def _first_line(stream: IO[bytes]) -> bytes:
+    """With the empty lines before it."""
+    first = stream.readline(_LONGEST_RECORD)
+    while (
+        not first.removeprefix(codecs.BOM_UTF8).strip()
+        and len(first) < KIB
+        and (line := stream.readline(_LONGEST_RECORD))
+    ):
+        first += line
+    return first
+
+
+def sample_file(
+    kind: str, source: str, destination: str, size: int, delimiter: str | None = None, scratch: str | None = None
+) -> Sample | None:
+    """Write the records of about `size` bytes of the file as it is stored. None if it cannot be cut.
+
+    What takes long to find out about the file is kept in `scratch`.
+    """
     if source.endswith(_NOT_CUT):
         return None
-    with suppress(OSError, ValueError, EOFError, lzma.LZMAError):  # The job's own reader says what is wrong with it.
+    with suppress(OSError, ValueError, EOFError, ImportError, lzma.LZMAError):  # The job's reader says what is wrong.
         if kind == "parquet":
             return _sample_parquet(source, destination, size)
         if not is_packed(source):
             with open(source, "rb") as stream, open(destination, "wb") as sample:
+                if kind == "json" and is_one_object(source):
+                    rows, share = write_object(stream, sample, stream.read(KIB).index(b"{"), size, scratch)
+                    return Sample(rows, share) if rows else None
                 return _sample_text(kind, stream, sample, size, delimiter, spread=True)
         packer, quickly = _PACKERS[os.path.splitext(source.lower())[1]]
         with open(source, "rb") as stored, packer.open(stored) as stream:  # It can only be read from its start.
-            unpacked = len(stream.read(8 * MIB))
+            unpacked = 0  # Readers run ahead of what they give, which must be little beside what was read.
+            while stored.tell() < 2 * MIB and unpacked < 64 * MIB and (block := stream.read(MIB)):
+                unpacked += len(block)
             ratio = unpacked / stored.tell()
             stream.seek(0)
             with packer.open(destination, "wb", **quickly) as sample:
@@ -93,7 +128,7 @@ def _sample_text(
     if kind == "json" and _opens_an_array(head):
         rows = _write_items(stream, sample, size, total)
     else:
-        first = stream.readline(_LONGEST_RECORD)
+        first = _first_line(stream) if kind == "json" else stream.readline(_LONGEST_RECORD)
         if kind == "json" and (not _is_json_value(first) or len(first) == total):
             return None
         if not first.endswith(b"\n"):  # One endless line, as in text8.

@@ -39,6 +39,18 @@ args = TrainingArguments("out", max_steps=3, per_device_train_batch_size=2, save
 Trainer(AutoModelForMaskedLM.from_config(config), args, DataCollatorForLanguageModeling(tokenizer), Rows()).train()
 """
 
+# Each worker runs the top level again, and gets a pickle of the rows.
+_WITH_WORKERS = """\
+import torch
+
+stop_words = {{f"word{{number}}" for number in range(500_000)}}
+
+if __name__ == "__main__":
+    {loading}
+    loader = torch.utils.data.DataLoader(rows, 4096, num_workers=2, collate_fn=len, multiprocessing_context="spawn")
+    print(sum(loader))
+"""
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -47,10 +59,11 @@ class Pipeline:
     loading: str
     example: str
     length: str = "len(rows)"
+    job: str = _JOB
 
     @property
     def script(self):
-        return _JOB.format(loading=self.loading, example=self.example, length=self.length)
+        return self.job.format(loading=self.loading, example=self.example, length=self.length)
 
 
 PIPELINES = {
@@ -79,7 +92,7 @@ PIPELINES = {
     ),
     "json.load": Pipeline("c.json", 700, 'rows = json.load(open("c.json"))', 'encode(rows[index]["text"])'),
     "load_dataset of a JSON array": Pipeline(
-        "c.json", 200, 'rows = load_dataset("json", data_files="c.json", split="train")', 'encode(rows[index]["text"])'
+        "c.json", 700, 'rows = load_dataset("json", data_files="c.json", split="train")', 'encode(rows[index]["text"])'
     ),
     "pandas": Pipeline("c.csv", 700, 'rows = pandas.read_csv("c.csv")', 'encode(rows["text"].iloc[index])'),
     "gzip": Pipeline(
@@ -101,11 +114,12 @@ PIPELINES = {
     ),
     "memory-mapped map": Pipeline(
         "c.txt",
-        180,
+        48,
         'rows = load_dataset("text", data_files="c.txt", split="train")\n'
         'rows = rows.map(lambda batch: encode(batch["text"]), batched=True, remove_columns="text")',
         "rows[index]",
     ),
+    "spawned workers": Pipeline("c.txt", 700, 'rows = open("c.txt").readlines()', "", job=_WITH_WORKERS),
 }
 
 

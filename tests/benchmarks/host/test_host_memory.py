@@ -21,8 +21,6 @@ from ..timing import SHARED_CASES, import_trainer, seconds
 from ..watching import peak_until_it_ends
 from .pipelines import PIPELINES, write_data
 
-KNOWN_MISSES = ("load_dataset of a JSON array", "memory-mapped map")
-
 
 def watch(words, folder):
     """The peak of the process tree's anonymous memory, the time, and the exit status."""
@@ -59,8 +57,6 @@ def test_the_predicted_peak_against_a_real_run(name, probes, rehearser, make_job
     print(f", on {times:.0f} times the largest sample")
     assert status == 0
     assert times >= 10
-    if name in KNOWN_MISSES and 0.15 < abs(error) <= 0.25:
-        pytest.xfail("docs/measurements.md gives this miss")
     assert abs(error) <= 0.15
 
 

@@ -132,7 +132,7 @@ class Samples:
         for number, path in enumerate(chosen):
             samples.append(os.path.join(folder, f"{number}-{os.path.basename(path)}"))
             size = _SAMPLE_BYTES // len(chosen) // (PACKING if is_packed(path) else 1)
-            cut = sample_file(builder.name, path, samples[-1], size, delimiter)
+            cut = sample_file(builder.name, path, samples[-1], size, delimiter, tempfile.gettempdir())
             if cut is None:
                 return None
             represented += os.path.getsize(path) * cut.share

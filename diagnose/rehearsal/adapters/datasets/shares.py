@@ -15,10 +15,12 @@ from diagnose.rehearsal.adapters.datasets.loading import data_files_of, select_s
 from diagnose.rehearsal.core import Events, Hooks, Mode
 from diagnose.rehearsal.events import Aside, Chunking, SourceRead
 from diagnose.rehearsal.standins.data_files import WHOLE_SHARE_BYTES
+from diagnose.rehearsal.standins.file_samples import is_packed
 from diagnose.system.whole_files import written_aside
 
 _PEEKED_ROWS = 100
 _FEWEST_ROWS = 16
+_CHUNKS_HELD = 2  # A reader's variables still hold the rows and the table of one chunk while it builds the next.
 _ASSUMED_BYTES = 2**30  # Gives the shares of a data set of unknown size a meaning.
 
 
@@ -27,7 +29,7 @@ def _is_read_in_chunks(builder: Any, paths: list[str]) -> bool:
     if builder.name == "json" and not builder.config.field:
         with open(paths[0], "rb") as stream:
             return stream.read(1) == b"{" and stream.readline().rstrip().endswith(b"}") and bool(stream.read(1))
-    return builder.name == "text" and builder.config.sample_by == "line" and not paths[0].endswith(".gz")
+    return builder.name == "text" and builder.config.sample_by == "line" and not is_packed(paths[0])
 
 
 class Shares:
@@ -87,7 +89,7 @@ class Shares:
             return select_splits(splits, options)
         chunk = getattr(builder.config, "chunksize", None)
         if chunk and not options.get("streaming") and _is_read_in_chunks(builder, paths):
-            self._events.announce(Chunking(chunk / max(*map(os.path.getsize, paths), 1)))
+            self._events.announce(Chunking(_CHUNKS_HELD * chunk / max(*map(os.path.getsize, paths), 1)))
         return original(**options)
 
     def cut_saved(self, name: str, data: Any) -> Any:

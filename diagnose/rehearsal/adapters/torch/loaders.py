@@ -12,10 +12,12 @@ from torch.utils.data.dataloader import (
     _SingleProcessDataLoaderIter,
 )
 
+from diagnose.memory.device.target import Target
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, length_of, phase
 from diagnose.rehearsal.standins.batches.worst import WorstBatches
+from diagnose.rehearsal.standins.spawning import Spawning, default_start_method
 from diagnose.rehearsal.standins.stretching import ROWS_READ, is_stretched, note_cut
 
 
@@ -39,10 +41,10 @@ def _in_parts(rows: int, parts: int, generator: Any) -> Iterator[int]:
         yield from (places * parts + start).tolist()
 
 
-def _with_few_workers(begin: Any, loader: Any, most: int) -> Any:
+def _with_few_workers(begin: Any, loader: Any, most: int, context: Spawning | None) -> Any:
     """Only while the pass begins, so that torch still validates the loader as the job wrote it."""
-    loader.multiprocessing_context = None  # The guard can follow only a fork.
     few = {"num_workers": min(loader.num_workers, most), "pin_memory": False, "timeout": loader.timeout * bool(most)}
+    few["multiprocessing_context"] = context  # The guard can follow only a fork.
     written = {name: getattr(loader, name) for name in few}
     try:
         for name, value in few.items():
@@ -50,7 +52,9 @@ def _with_few_workers(begin: Any, loader: Any, most: int) -> Any:
         return begin(loader)
     finally:
         for name, value in written.items():
-            setattr(loader, name, value)
+            setattr(loader, name, value if loader.num_workers or name != "multiprocessing_context" else None)
+        if context:
+            context.close()
 
 
 def _trim_batches(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> None:
@@ -81,7 +85,7 @@ def _give_worst_batches(hooks: Hooks, evidence: Evidence, code: JobCode, events:
         batches.loaders.setdefault(id(self._index_sampler), (self._index_sampler, code.built(self)))
 
 
-def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events) -> None:
+def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events: Events, target: Target | None) -> None:
     if mode.trims_batches:
         _trim_batches(hooks, mode, evidence, events)
     if mode.finds_worst_batch:
@@ -98,9 +102,14 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
 
     @hooks.wrap(DataLoader, "__iter__")
     def begin(original: Any, self: Any) -> Any:
-        batches = _with_few_workers(original, self, mode.workers)
+        given = self.multiprocessing_context
+        method = given.get_start_method() if given else code.start_method or default_start_method(target)
+        spawns = method != "fork" and mode.workers and self.num_workers
+        context = Spawning(lambda: events.during(on.Aside())) if spawns else None
+        batches = _with_few_workers(original, self, mode.workers, context)
         if getattr(batches, "_workers", None) and not hasattr(batches, "diagnose_reading"):  # They may persist.
-            events.announce(on.WorkersStart([each.pid for each in batches._workers], self.num_workers))
+            pids = [each.pid for each in batches._workers]
+            events.announce(on.WorkersStart(pids, self.num_workers, method, bool(context and context.has_copied)))
         size, length = getattr(self.batch_sampler, "batch_size", None), length_of(self) if mode.workers else None
         batches.diagnose_reading = events.announce(on.Reading(self.dataset, self.collate_fn, size, length, self))
         if is_stretched(self.dataset, evidence) and code.called_by_user():

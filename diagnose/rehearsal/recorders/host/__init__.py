@@ -2,6 +2,7 @@
 
 import sys
 
+from diagnose.memory.host.imports import lean_bytes
 from diagnose.rehearsal.events import JobStarts
 from diagnose.rehearsal.extension import Rehearsal
 from diagnose.rehearsal.recorders.host import attribution, examples, sources
@@ -12,6 +13,7 @@ def start(rehearsal: Rehearsal) -> None:
     events, journal = rehearsal.events, rehearsal.journal
     assert rehearsal.request.sampling
     meter = Meter(rehearsal.request.sampling, events, journal)
+    meter.run.lean_imports = None if rehearsal.request.is_recipe else lean_bytes(rehearsal.request.imports)
     sources.listen(events, meter, journal)
     attribution.listen(meter, rehearsal.code, journal.folder)
     events.on(JobStarts, lambda _: examples.seed())  # So that a job and its patched copy split and shuffle alike.

@@ -108,7 +108,7 @@ class Holdings:
         """Writing to a page that a file or a forked worker shares makes a copy of it."""
         if holding.place == "mapped":
             self.change([holding], place="ram")
-        elif holding.place == "ram" and holding.forks < self._forks and self._meter.workers:
+        elif holding.place == "ram" and holding.forks < self._forks and self._meter.has_forks:
             self._left_to_workers += holding.size
             self.use.in_workers = max(self.use.in_workers, self._left_to_workers)
         holding.forks = self._forks

@@ -41,7 +41,7 @@ class Loaders:
 
     def _workers_start(self, workers: WorkersStart) -> None:
         self._holdings.note_fork()
-        self._meter.workers |= dict.fromkeys(workers.pids, workers.asked_for / len(workers.pids))
+        self._meter.add_workers(workers)
 
     def _workers_end(self, workers: WorkersEnd) -> None:
         if self._meter.is_here:

@@ -9,6 +9,7 @@ from typing import Any
 from diagnose.memory.host.record import Repetition
 from diagnose.records.evidence import Evidence, Site
 from diagnose.rehearsal.core import Events, JobCode, Mode, length_of
+from diagnose.rehearsal.core.exits import NEVER, Exits
 from diagnose.rehearsal.core.loops import Loop, Loops
 from diagnose.rehearsal.events import Backward, Fetch, Forward, Reading
 from diagnose.rehearsal.recorders.host.loaders import Loaders
@@ -62,7 +63,7 @@ class MeasuredLoops(Loops):
                 loop = Loop(length, trained_turns=int(self._count(Backward) > backward))
                 is_outer = self._model_loops > inner_loops
                 yield from self._model_turns(
-                    rest, item, count, turns, loop, loader if is_fed and not is_outer else None, is_outer
+                    rest, item, count, turns, loop, loader if is_fed and not is_outer else None, is_outer, caller
                 )
                 return
 
@@ -75,11 +76,13 @@ class MeasuredLoops(Loops):
         loop: Loop,
         loader: Reading | None,
         is_outer: bool,
+        caller: FrameType,
     ) -> Iterator[Any]:
         repetition, run = turns.repetition, self._meter.run
         needed = _EPOCHS if is_outer else 2 if repetition.key in self._measured else TURNS
         names_things = loop.names_things and not loader
-        is_exhausted = False
+        exits, is_exhausted = Exits.of(self._code, repetition.site), False
+        exits.look(caller)
         self._measured.add(repetition.key)
         self._model_loops += 1
         self._active.append(loop)
@@ -96,11 +99,18 @@ class MeasuredLoops(Loops):
                 turns.begin()
                 yield item
                 turns.end()
+                if not is_exhausted:
+                    exits.look(caller)
         finally:
             self._active.remove(loop)
             self._keys.pop()
-            has_exit = repetition.site in self._code.loops_with_exit
-            length = done if is_exhausted else None if has_exit else loop.length
+            left = exits.turns_left
+            if is_outer and left != NEVER:  # Its counters have gone through shortened turns.
+                left = None
+            length = done if is_exhausted else None if left is None else loop.length
+            if left is not None and left != NEVER:
+                repetition.most_turns = done + int(left)
+                length = length or repetition.most_turns
             turns.close(length, length_of(loader.dataset) if loader and length and length == loader.batches else length)
         if not is_exhausted:
             self._evidence.shortened = True

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 import psutil
@@ -18,13 +19,26 @@ from diagnose.memory.host.record import SampledRun, Sampling, Stretch
 from diagnose.records.evidence import Site, Stop
 from diagnose.records.sizes import GIB, KIB, format_size
 from diagnose.rehearsal.core import Events, Journal
-from diagnose.rehearsal.events import Aside, Chunking, JobEnds, JobStarts
+from diagnose.rehearsal.events import Aside, Chunking, JobEnds, JobStarts, SourceRead, WorkersStart
 from diagnose.system import SYSTEM
 
 _POLL_SECONDS = 0.01
 _WORKER_POLLS = 25  # Reading a worker's page tables takes milliseconds.
 _WORTH_SETTLING = 128 * KIB
+_WITH_IMPORTS = ("spawn", "forkserver")
 _BEYOND_THE_LIMIT = GIB  # A job that holds this much too much need not go on.
+
+
+@dataclass(frozen=True)
+class _Worker:
+    stands_for: float  # So many of the job's workers.
+    method: str
+    inherited: int | None  # Only for one with data of its own, which a spawned worker would not share with its parent.
+
+    def held(self, pid: int) -> float:
+        process = psutil.Process(pid)
+        size = private_bytes(process) if self.inherited is None else max(own_bytes(process) - self.inherited, 0)
+        return size * self.stands_for
 
 
 class Meter:
@@ -33,7 +47,7 @@ class Meter:
         self.before_stretch: list[Callable[[str], None]] = []
         self.after_open: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
-        self.workers: dict[int, float] = {}  # By process, for how many of the job's workers it stands.
+        self.workers: dict[int, _Worker] = {}  # By process.
         self._journal = journal
         self._process = psutil.Process()
         self._kernel = SYSTEM.peak_counter()
@@ -42,7 +56,9 @@ class Meter:
         self._started = 0.0
         self._is_over = False
         self._in_use: int | None = None
+        self._mapped: int | None = None
         events.on(JobStarts, self._start)
+        events.on(SourceRead, lambda read: heap.treat_as_full_size() if read.source.share < 1 else None)
         events.on(Aside, self._aside)
         events.on(Chunking, self._chunking)
         events.on(JobEnds, self._finish)
@@ -59,7 +75,7 @@ class Meter:
     def _start(self, _: JobStarts) -> None:
         heap.put_arrow_on_malloc()
         heap.give_back()
-        self._in_use = heap.in_use()
+        self._in_use, self._mapped = heap.in_use(), SYSTEM.mapped_data_bytes()
         self._open("start", None, self._level())
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -79,13 +95,23 @@ class Meter:
             self.current.peak = max(self.current.peak, level, self._kernel.read() - self._ours)
             return level
 
+    @property
+    def has_forks(self) -> bool:
+        """Whether workers of the real job share its pages now."""
+        return any(each.method == "fork" for each in self.workers.values())
+
+    def add_workers(self, start: WorkersStart) -> None:
+        inherited = own_bytes(self._process) if start.has_copies else None
+        self.workers |= dict.fromkeys(start.pids, _Worker(start.asked_for / len(start.pids), start.method, inherited))
+
     def note_workers(self) -> None:
-        total = 0.0
-        for pid, stands_for in list(self.workers.items()):
+        stretch, workers, total = self.current, list(self.workers.items()), 0.0
+        for pid, worker in workers:
             with suppress(psutil.Error):
-                total += private_bytes(psutil.Process(pid)) * stands_for
-        self.current.workers = max(self.current.workers, int(total))
-        self.current.worker_count = max(self.current.worker_count, round(sum(self.workers.values())))
+                total += worker.held(pid)
+        stretch.workers = max(stretch.workers, int(total))
+        spawned, served = (sum(each.stands_for for _, each in workers if each.method == how) for how in _WITH_IMPORTS)
+        stretch.spawned, stretch.served = max(stretch.spawned, round(spawned)), max(stretch.served, round(served))
 
     def _close(self) -> int:
         stretch, level = self.current, self._note_peak()
@@ -97,6 +123,8 @@ class Meter:
             level, before, self._in_use = self._level(), self._in_use, heap.in_use()
             if before is not None and self._in_use is not None:
                 stretch.in_use = self._in_use - before
+            mapped, self._mapped = self._mapped, SYSTEM.mapped_data_bytes()
+            stretch.maps_files = mapped is None or (self._mapped or 0) > mapped + _WORTH_SETTLING
         stretch.end = level
         return level
 
