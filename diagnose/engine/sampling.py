@@ -97,8 +97,8 @@ class Sampler:
             self._grow(study, twin)
         for repetition in (each for run in study.runs for each in run.repetitions):
             loop = loop_at(self._program, repetition.site) if repetition.kind != "order" else None
-            if loop and is_bounded(self._program, loop):
-                repetition.turns, repetition.is_bounded = None, True
+            if loop and is_bounded(self._program, loop, repetition.keeps_graph):
+                repetition.turns, repetition.most_turns, repetition.is_bounded = None, None, True
         if first.main_source and Forecast(study).peak("estimate") > study.ram:
             self._try_constants(study)
         if first.main_source and DATA in Forecast(study).causes and is_installed("memray"):
@@ -182,6 +182,8 @@ class Sampler:
 def _is_in_doubt(part: Part, forecast: Forecast, runs: int) -> bool:
     trend, ram = part.trend, forecast.study.ram
     if part.repetition or part.share or (runs > _MOST_STEPS and trend.shape != "unsure"):
+        return False
+    if part.kind == "rise" and part.stretch.is_soon_full:
         return False
     if trend.shape == "flat":  # Too little to tell from noise may still be too much.
         return forecast.peak() <= ram < forecast.peak() + trend.high - trend.estimate

@@ -1,5 +1,7 @@
 """From hand-built measurements to a verdict, and the choice of samples that leads there."""
 
+import ast
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +11,7 @@ from diagnose.engine.sampling import Sampler
 from diagnose.jobs.program import Program
 from diagnose.memory.host import reading
 from diagnose.memory.host.forecast import DATA, Forecast
+from diagnose.memory.host.keepers import is_bounded
 from diagnose.memory.host.record import DataSource, Repetition, SampledRun, Sampling, Stretch, Study
 from diagnose.memory.host.trend import fit
 from diagnose.probe import Case
@@ -121,9 +124,25 @@ def test_a_counter_ends_a_loop_unless_its_limit_grows_with_the_data(most, expect
     assert verdict(make_job, Study(RAM, [run(MIB), run(4 * MIB)])) == expected
 
 
-def test_faint_growth_counts_up_to_the_end_of_a_readers_chunks():
-    runs = [run_on(size * MIB, lambda size: (0, 12 * MIB + 5 * size)) for size in (1, 4)]
-    for run, size in zip(runs, (1, 4), strict=True):
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("kept.append(out)\n    total += loss.item()\n    if due: total = 0", False),
+        ("kept.append(out)\n    total += loss.detach()\n    if due: total = 0.0", False),
+        ("kept.append(out)\n    total += loss.item()\n    if due: kept.clear()", True),
+        ("kept += outs\n    scores.append(score)\n    if due: kept = []", True),
+    ],
+)
+def test_starting_a_sum_again_lets_go_of_nothing_else(body, expected, make_job):
+    program = Program(make_job(f"for batch in batches:\n    {body}\n"))
+
+    assert is_bounded(program, program.nodes(ast.For)[0], keeps_graph=False) is expected
+
+
+@pytest.mark.parametrize("sizes", [(1, 4), (1, 4, 16)])
+def test_faint_growth_counts_up_to_the_end_of_a_readers_chunks(sizes):
+    runs = [run_on(size * MIB, lambda size: (0, 12 * MIB + 5 * min(size, 10 * MIB))) for size in sizes]
+    for run, size in zip(runs, sizes, strict=True):
         run.stretches[-1].limit = 20 / size
 
     assert Forecast(Study(RAM, runs)).peak() == pytest.approx(IMPORTS + 112 * MIB)

@@ -20,7 +20,6 @@ _NOISE: dict[Kind, float] = {"kept": 1.5 * MIB, "rise": 3.0 * MIB, "workers": 4.
 _NOISY_SHARE = 0.08
 _NOISY_GROWTH = 0.4  # A full buffer varies by this much of its size. One that still grows would gain 400%.
 _DISTINCT_SHARE = 1.3
-_SOON_FULL = 8  # Times the sample.
 _TO_BLAME = 0.05  # Of the RAM. A loop that keeps less is only the last straw.
 
 
@@ -81,6 +80,10 @@ class Forecast:
                 trends = [self._trend(kind, usable)]
                 if ended and usable != ended:
                     trends += self._without_the_stopped(ended, usable[-1])
+                # Beyond one chunk, memory rises in steps, so a line through a larger sample falls short.
+                within = [(run, each) for run, each in ended if (each.limit or 0) >= 2]
+                if kind == "rise" and 1 < len(within) < len(ended) and within[-1][1].is_soon_full:
+                    trends.append(self._trend(kind, within))
                 run, last = usable[-1]
                 yield Part(kind, last, max(trends, key=lambda trend: trend.firm), run)
 
@@ -107,7 +110,7 @@ class Forecast:
             return replace(trend, shape="unsure", low=trend.measured) if trend.growth > 0 else trend
         trend = fit(points, noise, until, in_use if kind == "kept" else ())
         # A library's chunk is known to fill up, so faint growth that soon ends with it is no noise.
-        is_filling = is_limited and not last.is_pass and until < min(_SOON_FULL * run.share, 1.0)
+        is_filling = is_limited and last.is_soon_full
         return replace(trend, shape="linear") if is_filling and trend.shape == "unsure" else trend
 
     def _repetitions(self) -> Iterator[Part]:

@@ -37,9 +37,30 @@ def keepers_in(loop: ast.AST) -> list[Keeper]:
     return sorted(found, key=lambda each: each.value.lineno)
 
 
-def is_bounded(program: Program, loop: ast.For | ast.While) -> bool:
+def _is_a_number(value: ast.expr) -> bool:
+    if isinstance(value, ast.BinOp):
+        return _is_a_number(value.left) and _is_a_number(value.right)
+    if isinstance(value, ast.Constant):
+        return isinstance(value.value, int | float)
+    if not isinstance(value, ast.Call):
+        return False
+    return last_name(value) in (("float", "int", "len") if isinstance(value.func, ast.Name) else ("item", "size"))
+
+
+def _holders(loop: ast.AST, keeps_graph: bool) -> list[Keeper]:
+    """Those that could hold much. A sum that starts again from a number holds at most an autograd graph."""
+    resets = (each for each in ast.walk(loop) if isinstance(each, ast.Assign) and _is_a_number(each.value))
+    sums = set() if keeps_graph else {last_name(target) for each in resets for target in each.targets}
+    return [
+        each
+        for each in keepers_in(loop)
+        if not (_is_a_number(each.value) or (each.by_sum and last_name(each.container) in sums))
+    ]
+
+
+def is_bounded(program: Program, loop: ast.For | ast.While, keeps_graph: bool) -> bool:
     """A few turns cannot show a window of the last hundred, or a list that is emptied when it is long enough."""
-    keepers = keepers_in(loop)
+    keepers = _holders(loop, keeps_graph)
     names = {last_name(each.container) for each in keepers}
     if any(
         isinstance(made := program.resolve(each.container), ast.Call) and program.argument(made, "maxlen")

@@ -11,6 +11,7 @@ from diagnose.records.result import LimitSource
 
 UNREADABLE = "unreadable"
 HOST_DATA = "data in RAM"  # What a config leaves out of the check when its tool's data pipeline is not run.
+_SOON_FULL = 8  # Times the sample.
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,11 @@ class Stretch:
     is_pass: bool = False  # The rest of an epoch, read without the model.
     covered: float = 1.0  # How much of the sample a pass had time for.
     model: ModelUse = field(default_factory=ModelUse)
+
+    @property
+    def is_soon_full(self) -> bool:
+        """It works on a library's chunks, which are only a few times the sample."""
+        return self.limit is not None and not self.is_pass and 1 < self.limit < _SOON_FULL
 
 
 @dataclass
