@@ -43,7 +43,7 @@ def turns_until_full(forecast: Forecast, part: Part) -> int | None:
     if loop is None or loop.turns is not None or not loop.per_turn:
         return None
     turns = max(int((forecast.study.ram - forecast.peak(without=forecast.causes)) / loop.per_turn / loop.copies), 1)
-    return turns if turns < _SOON else None
+    return turns if turns < min(loop.most_turns or _SOON, _SOON) else None
 
 
 def _problem(case: Case, forecast: Forecast, part: Part) -> Problem | None:

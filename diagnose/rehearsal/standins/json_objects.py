@@ -5,7 +5,6 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,11 +80,9 @@ def _long_spans(stream: IO[bytes], start: int, total: int, scratch: str | None) 
     status = os.fstat(stream.fileno())
     name = hashlib.sha1(repr((status.st_dev, status.st_ino, status.st_mtime_ns, total)).encode()).hexdigest()
     notes = Path(scratch, f"spans-{name}.json") if scratch else None
-    spans: list[Span] | None
-    with suppress(FileNotFoundError):
-        if notes:
-            spans = json.loads(notes.read_bytes())
-            return spans
+    if notes and notes.exists():
+        known: list[Span] | None = json.loads(notes.read_bytes())
+        return known
     try:
         spans = _spans(stream, start, total * _LARGE, time.monotonic() + _SECONDS, _DEEPEST)
     except ValueError:

@@ -110,7 +110,6 @@ class MeasuredLoops(Loops):
             length = done if is_exhausted else None if left is None else loop.length
             if left is not None and left != NEVER:
                 repetition.most_turns = done + int(left)
-                length = length or repetition.most_turns
             turns.close(length, length_of(loader.dataset) if loader and length and length == loader.batches else length)
         if not is_exhausted:
             self._evidence.shortened = True
