@@ -1,7 +1,6 @@
 """One rehearsal, from inside its own process: the recorders, the guard and the adapters, and then the job."""
 
 import faulthandler
-import importlib
 import os
 import signal
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
+from diagnose.memory.host.imports import import_library
 from diagnose.records.evidence import Evidence, Stop
 from diagnose.rehearsal import guard
 from diagnose.rehearsal.adapters import ADAPTERS
@@ -68,7 +68,7 @@ def import_libraries(adapters: Sequence[Adapter]) -> None:
     for adapter in adapters:
         with suppress(Exception):  # If the job needs what is missing or broken, its own import says so.
             if adapter.is_imported_first:
-                importlib.import_module(adapter.library)
+                import_library(adapter.library)
 
 
 def _assemble(request: Request, folder: Path, libraries: Sequence[str]) -> Rehearsal:

@@ -226,6 +226,8 @@ class Shuffle(Event):
 class WorkersStart(Event):
     pids: list[int]
     asked_for: int
+    method: str = "fork"  # As the real job starts them. Here they are always forked.
+    has_copies: bool = False  # Each has unpickled data of its own.
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """Imports the training libraries once, then runs each request in a supervised child process."""
 
 import gc
-import importlib
 import os
 import queue
 import sys
@@ -11,8 +10,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from diagnose.memory.host.imports import import_library
 from diagnose.rehearsal.child import extensions
 from diagnose.rehearsal.protocol import Request, decode, encode
+from diagnose.runner.branches import Branches
 from diagnose.runner.caches import use_private_caches
 from diagnose.runner.supervisor import Supervisor
 from diagnose.system.scratch import remove_scratch
@@ -38,7 +39,7 @@ def _preload(modules: Iterable[str]) -> None:
     for module in modules:
         # If the job needs what is missing or broken, its own import says so.
         with suppress(Exception):
-            importlib.import_module(module)
+            import_library(module)
 
 
 def main() -> None:
@@ -52,6 +53,15 @@ def main() -> None:
     supervisor = Supervisor(scratch, fork="--fork" in sys.argv)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
+    def answer(libraries: tuple[str, ...], line: bytes) -> bytes:
+        if supervisor.fork:
+            _preload(libraries)
+            gc.freeze()
+            gc.enable()
+        return b"\t".join(map(encode, supervisor.run([decode(Request, part) for part in line.split(b"\t")])))
+
+    branches = Branches(answer, supervisor.shut_down)
+
     def listen() -> None:
         # Reads the descriptor itself: a buffered reader's lock would stay held in a forked child.
         pending = b""
@@ -59,6 +69,7 @@ def main() -> None:
             *complete, pending = (pending + chunk).split(b"\n")
             for line in complete:
                 requests.put(line)
+        branches.end_all()
         supervisor.shut_down()
         remove_scratch(scratch)
         os._exit(0)
@@ -69,10 +80,9 @@ def main() -> None:
         _preload(_ALWAYS)
         extensions()
     while True:
-        batch = [decode(Request, part) for part in requests.get().split(b"\t")]
-        if supervisor.fork:
-            _preload(module for name, module in _IF_USED.items() if name in batch[0].imports)
-            gc.freeze()
-            gc.enable()
-        replies.write(b"\t".join(map(encode, supervisor.run(batch))) + b"\n")
+        line = requests.get()
+        imports = decode(Request, line.partition(b"\t")[0]).imports if supervisor.fork else []
+        libraries = tuple(dict.fromkeys(module for name, module in _IF_USED.items() if name in imports))
+        replies.write(branches.ask(libraries, line, [0, replies.fileno()]) if libraries else answer((), line))
+        replies.write(b"\n")
         replies.flush()

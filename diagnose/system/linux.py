@@ -13,6 +13,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _DESCRIPTORS = "/proc/self/fd"
 _STATUS_FIELD = re.compile(rb"(VmHWM|RssFile):\s*(\d+)")
+_LIBRARY = re.compile(rb"\.so[.\d]*$")
+_M_MMAP_THRESHOLD, _LARGE_BLOCK = -3, 128 * 1024  # glibc starts there, and raises it up to 32 MiB as blocks are freed.
 _MAPPED_BLOCKS, _HEAP_BLOCKS = 4, 7  # `hblkhd` and `uordblks`, among the ten numbers of `struct mallinfo`.
 
 
@@ -103,6 +105,16 @@ class Linux(Portable):
     def trim_malloc(self) -> None:
         if hasattr(self._libc, "malloc_trim"):
             self._libc.malloc_trim(0)
+
+    def map_large_blocks(self) -> None:
+        if hasattr(self._libc, "mallopt"):
+            self._libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK)
+
+    def mapped_data_bytes(self) -> int | None:
+        with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+            rows = (line.split() for line in maps if b"/" in line and not _LIBRARY.search(line))
+            return sum(int(end, 16) - int(start, 16) for start, end in (row[0].split(b"-") for row in rows))
+        return None
 
     def path_of(self, descriptor: int) -> str | None:
         with suppress(OSError):

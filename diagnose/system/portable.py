@@ -58,6 +58,13 @@ class Portable:
     def trim_malloc(self) -> None:
         """Give the free memory that malloc keeps back to the system."""
 
+    def map_large_blocks(self) -> None:
+        """Have malloc map each large block on its own from now on, so that freeing it gives it back."""
+
+    def mapped_data_bytes(self) -> int | None:
+        """The size of the files that this process has mapped, other than libraries."""
+        return None
+
     def reserve_addresses(self) -> mmap.mmap:
         """A large range, which takes no memory as long as nothing touches it."""
         size, limit = self._largest_range, resource.getrlimit(resource.RLIMIT_AS)[0]

@@ -18,6 +18,7 @@ class JobCode:
         self.files = files
         self.loop_spans: list[tuple[str, int, int]] = []
         self.loops_with_exit: set[Site] = set()
+        self.start_method: str | None = None  # Of multiprocessing, if the job has chosen one.
         self._libraries = libraries
         self._user_files: dict[str, str | None] = {}
         self._built: dict[int, tuple[weakref.ref[Any], Built]] = {}

@@ -69,7 +69,11 @@ def install(hooks: Hooks, code: JobCode, evidence: Evidence) -> None:
         hooks.answer(os, name)
     hooks.answer(webbrowser, "open", False)
     multiprocessing.set_start_method("fork", force=True)
-    wrap(multiprocessing, "set_start_method")(lambda *_, **__: None)
+
+    @wrap(multiprocessing, "set_start_method")
+    def note_start_method(_: Any, method: str | None, force: bool = False) -> None:
+        code.start_method = method
+
     sys.addaudithook(_refuse_the_rest)
 
 

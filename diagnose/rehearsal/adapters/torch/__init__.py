@@ -33,7 +33,7 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
     with hooks.giving("steps"):
         steps.install(hooks, mode, code, events)
     with hooks.giving("data"):
-        loaders.install(hooks, mode, evidence, code, events)
+        loaders.install(hooks, mode, evidence, code, events, judge.target)
     with hooks.giving("models"):
         weights.install(hooks, mode, code, events)
         moves.install(hooks, events, places, device)

@@ -14,6 +14,7 @@ from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge, Mode
 from diagnose.rehearsal.events import DeviceChosen
 from diagnose.rehearsal.standins.device.rank import Rank
 from diagnose.rehearsal.standins.quantization import GPU_OPTIMIZERS
+from diagnose.rehearsal.standins.spawning import is_on_a_mac
 
 _ON_A_CPU = {
     "use_cpu": True,
@@ -68,6 +69,8 @@ class Arguments:
         needs_gpu = not args.use_cpu and (has_gpu_optimizer or any(map(fields.get, _NEED_A_GPU)))
         self._events.announce(DeviceChosen(bool(args.use_cpu), needs_gpu, bool(args.deepspeed or args.fsdp)))
         fields.update(replaced)
+        if fields.get("dataloader_multiprocessing_context", "") is None and args.dataloader_num_workers > 1:
+            args.dataloader_multiprocessing_context = "fork" if is_on_a_mac(target) else None  # As it does on MPS.
         if self._mode.imitates_target:
             args.fp16, args.bf16 = bool(written.get("fp16")) and not written.get("bf16"), bool(written.get("bf16"))
         original(args)
