@@ -6,7 +6,6 @@ import sys
 from contextlib import suppress
 
 from diagnose.rehearsal.child import extensions
-from diagnose.rehearsal.core import namespaces
 
 _OUR_PARTS = ("guard", "standins", "recorders")
 _ADAPTERS = ("torch", "transformers", "accelerate", "datasets", "peft")
@@ -17,19 +16,11 @@ def _import_whole(name: str) -> None:
         module = importlib.import_module(name)
         for part in pkgutil.iter_modules(getattr(module, "__path__", ()), f"{name}."):
             _import_whole(part.name)
-        if warm_up := getattr(module, "warm_up", None):
-            warm_up()
+        getattr(module, "warm_up", lambda: None)()
 
 
-class Warming:
-    def __init__(self) -> None:
-        extensions()
-        if "torch" in sys.modules:
-            for name in (*_OUR_PARTS, *(f"adapters.{each}" for each in _ADAPTERS if each in sys.modules)):
-                _import_whole(f"diagnose.rehearsal.{name}")
-        self._modules = 0
-
-    def after_imports(self) -> None:
-        if self._modules != len(sys.modules):
-            self._modules = len(sys.modules)
-            namespaces.list_contents()
+def warm_up() -> None:
+    extensions()
+    if "torch" in sys.modules:
+        for name in (*_OUR_PARTS, *(f"adapters.{each}" for each in _ADAPTERS if each in sys.modules)):
+            _import_whole(f"diagnose.rehearsal.{name}")

@@ -1,5 +1,7 @@
 """From hand-built measurements to a verdict, and the choice of samples that leads there."""
 
+import ast
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +11,7 @@ from diagnose.engine.sampling import Sampler
 from diagnose.jobs.program import Program
 from diagnose.memory.host import reading
 from diagnose.memory.host.forecast import DATA, Forecast
+from diagnose.memory.host.keepers import is_bounded
 from diagnose.memory.host.record import DataSource, Repetition, SampledRun, Sampling, Stretch, Study
 from diagnose.memory.host.trend import fit
 from diagnose.probe import Case
@@ -107,6 +110,56 @@ def test_a_loop_is_extrapolated_only_if_its_length_grows_with_the_data(turns, ex
         return run_on(size, keeps(0), repetitions=[loop])
 
     assert verdict(make_job, Study(RAM, [run(MIB), run(4 * MIB)])) == expected
+
+
+@pytest.mark.parametrize(
+    ("most", "expected"), [(lambda _: 500, "passed"), (lambda size: size // KIB, [("host-loop-accumulates", "error")])]
+)
+def test_a_counter_ends_a_loop_unless_its_limit_grows_with_the_data(most, expected, make_job):
+    def run(size):
+        turns = size // KIB // 100
+        loop = Repetition("loop", None, "loop", "1", per_turn=MIB, turns=turns, extent=turns, most_turns=most(size))
+        return run_on(size, keeps(0), repetitions=[loop])
+
+    assert verdict(make_job, Study(RAM, [run(MIB), run(4 * MIB)])) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("kept.append(out)\n    total += loss.item()\n    if due: total = 0", False),
+        ("kept.append(out)\n    total += loss.detach()\n    if due: total = 0.0", False),
+        ("kept.append(out)\n    total += loss.item()\n    if due: kept.clear()", True),
+        ("kept += outs\n    scores.append(score)\n    if due: kept = []", True),
+    ],
+)
+def test_starting_a_sum_again_lets_go_of_nothing_else(body, expected, make_job):
+    program = Program(make_job(f"for batch in batches:\n    {body}\n"))
+
+    assert is_bounded(program, program.nodes(ast.For)[0], keeps_graph=False) is expected
+
+
+@pytest.mark.parametrize("sizes", [(1, 4), (1, 4, 16)])
+def test_faint_growth_counts_up_to_the_end_of_a_readers_chunks(sizes):
+    runs = [run_on(size * MIB, lambda size: (0, 12 * MIB + 5 * min(size, 10 * MIB))) for size in sizes]
+    for run, size in zip(runs, sizes, strict=True):
+        run.stretches[-1].limit = 20 / size
+
+    assert Forecast(Study(RAM, runs)).peak() == pytest.approx(IMPORTS + 112 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("spawned", "served", "interpreters", "expected"),
+    [(0, 0, 0, "passed"), (8, 0, 8, [("host-worker-copies", "error")]), (0, 8, 1, "inconclusive")],
+)
+def test_a_new_interpreter_repeats_all_before_the_main_guard(spawned, served, interpreters, expected, make_job):
+    run = run_on(CORPUS, lambda _: (GIB, 0), lambda _: (100 * MIB, 0), keeps(0))
+    run.stretches[-1].spawned, run.stretches[-1].served, run.stretches[-1].workers = spawned, served, 800 * MIB
+    study = Study(RAM, [run], main_guard=Site("train.py", 2))
+
+    assert Forecast(study).peak() == (1 + interpreters) * (IMPORTS + GIB) + 900 * MIB
+    assert Forecast(study).in_new_interpreters() == interpreters * (IMPORTS + GIB)
+    assert verdict(make_job, study) == expected
 
 
 def test_a_small_loop_is_not_blamed_for_a_sample_that_is_too_large_by_itself(make_job):

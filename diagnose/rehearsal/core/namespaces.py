@@ -18,9 +18,10 @@ def _namespaces() -> Iterator[dict[str, Any]]:
 
 
 def list_contents() -> None:
-    """Call it before a fork, and again once more has been imported."""
-    _listed.clear()
-    _listed.update((id(each), array("Q", map(id, each.values()))) for each in _namespaces())
+    """Call it before a fork."""
+    for each in _namespaces():
+        if len(_listed.get(id(each), ())) != len(each):
+            _listed[id(each)] = array("Q", map(id, each.values()))
 
 
 def holding(ids: Set[int]) -> Iterator[dict[str, Any]]:
