@@ -18,6 +18,7 @@ from . import (
     setting_too_late,
     shape_churn,
     unbounded_length,
+    unquantized_experts,
     watermark_invalid,
 )
 from .loads import everything_fits, loads
@@ -26,8 +27,9 @@ from .summary import simulated_failure, summarise
 
 # In the order in which they are fixed: what decides the limit comes first.
 _RULES = (
-    *(watermark_invalid, setting_too_late, model_too_big, batch_too_large, long_rows, evaluation_graph),
-    *(evaluation_batch, gathered_predictions, kept_tensors, lowered_cap, fragmentation, unbounded_length, shape_churn),
+    *(watermark_invalid, setting_too_late, unquantized_experts, model_too_big, batch_too_large, long_rows),
+    *(evaluation_graph, evaluation_batch, gathered_predictions, kept_tensors, lowered_cap, fragmentation),
+    *(unbounded_length, shape_churn),
 )
 
 

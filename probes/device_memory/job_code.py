@@ -51,6 +51,14 @@ class JobCode:
         return call is not None and (self.program.qualified(call.func) or "").startswith("trl.")
 
     @property
+    def has_own_trainer(self) -> bool:
+        """A config's trainer stands for that of its own tool, which takes other arguments."""
+        return self.trainer is not None and self.program.job.recipe is None
+
+    def set_arguments(self, **values: object) -> list[Edit]:
+        return self.trainer.set(**values) if self.trainer else []
+
+    @property
     def _batch_setting(self) -> str:
         trains = self.section.kind == "training" or self.section.feeds_training
         return f"per_device_{'train' if trains else 'eval'}_batch_size"

@@ -21,6 +21,7 @@ from diagnose.records.sizes import format_size
 from .job_code import JobCode
 from .loads import everything_fits, overloaded
 from .search import Search
+from .unquantized_experts import are_the_cause
 
 
 def _in_words(count: int) -> str:
@@ -31,7 +32,7 @@ def check(case: Case) -> Iterator[Problem]:
     too_big = sorted(
         overloaded(case, "model"), key=lambda load: (load.section.kind != "training", load.section.kind == "loading")
     )
-    if not too_big:
+    if not too_big or are_the_cause(case):
         return
     load = too_big[0]
     code = JobCode(case, load.section)

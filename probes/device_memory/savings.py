@@ -15,6 +15,9 @@ from .job_code import JobCode
 from .loads import Load
 
 _LAYER_INPUT = 0.06  # The share of a block's activations that checkpointing keeps.
+_RUNNING_BLOCKS = 1.5  # The block that is recomputed, with its gradients.
+_CHUNK, _FUSED_BLOCK = 0.05, 0.8  # What Liger leaves of the logits, and of a block's activations.
+_OLDEST_FOR_TRITON = (7, 0)
 _ADAPTERS: Mapping[Category, float] = {"gradients": 0.02, "optimizer": 0.02, "activations": 1.3}
 _PACKED_BYTES = 0.7  # For each 4-bit weight, with its scales and the layers that stay whole.
 
@@ -31,13 +34,48 @@ def by_category(factors: Mapping[Category, float]) -> Factor:
     return lambda group: factors.get(group.category, 1.0)
 
 
+def _in_blocks(share: float) -> Factor:
+    return lambda group: share if group.in_block and any(group.growth) else 1.0
+
+
 def checkpointing(load: Load, code: JobCode) -> Saving:
-    kept = min(1.0, 1.5 / load.section.blocks + _LAYER_INPUT)
+    kept = min(1.0, _RUNNING_BLOCKS / load.section.blocks + _LAYER_INPUT)
+    return Saving("recompute activations in the backward pass", code.checkpointing(), _in_blocks(kept))
+
+
+def fused_loss(load: Load, code: JobCode) -> Saving | None:
+    """TRL's trainers have a lean loss of their own."""
+    target, model, logits = load.forecast.trace.target, code.model, load.peak.categories["logits"]
+    has_triton = target.kind == "cuda" and target.capability >= _OLDEST_FOR_TRITON
+    if not (has_triton and model and model.can_fuse_loss and logits and code.has_own_trainer and not code.uses_trl):
+        return None
 
     def factor(group: Group) -> float:
-        return kept if group.in_block and any(group.growth) else 1.0
+        return _CHUNK if group.category == "logits" else _FUSED_BLOCK if group.in_block and any(group.growth) else 1.0
 
-    return Saving("recompute activations in the backward pass", code.checkpointing(), factor)
+    summary = "compute the loss without whole logits, which needs liger-kernel"
+    return Saving(summary, code.set_arguments(use_liger_kernel=True), factor, safe=True)
+
+
+def offloading(load: Load, code: JobCode) -> Saving | None:
+    """Beside checkpointing, which leaves only each block's input to move. Older transformers cannot do it."""
+    trace, section, option = load.forecast.trace, load.section, "activation_checkpointing_kwargs"
+    can_offload = trace.target.kind == "cuda" and section.checkpointing_method == "activation_checkpointing_enable"
+    if not (can_offload and code.trainer and code.has_own_trainer) or trace.offloaded_activations:
+        return None
+    if any(map(code.trainer.is_given, (option, "gradient_checkpointing_kwargs"))):
+        return None
+    running = _RUNNING_BLOCKS / section.blocks
+    edits = code.set_arguments(**{option: {"offload": True}})
+    summary = "keep the checkpointed activations in RAM, which is slower"
+    return Saving(summary, edits, _in_blocks(running / (running + _LAYER_INPUT)), safe=True)
+
+
+def trades_for_memory(load: Load, code: JobCode) -> list[Saving]:
+    """Those beyond checkpointing that leave the training as it is, the cheapest first. Each adds to those before it."""
+    recomputes = load.section.checkpointing or code.checkpointing()
+    found = (fused_loss(load, code), offloading(load, code) if recomputes else None)
+    return [each for each in found if each and each.edits] if load.section.kind == "training" else []
 
 
 def settings_that_save(load: Load, code: JobCode) -> Iterator[list[Saving]]:
@@ -105,7 +143,8 @@ def changes_to_training(load: Load, code: JobCode) -> Iterator[list[Saving]]:
         adapters = [Saving(summary, code.add_lora(), by_category(_ADAPTERS))]
         yield [*halved, *adapters]
     if target.kind == "cuda" and not model.quantized:
-        packed = by_category({"weights": _PACKED_BYTES / (2 if halved else width)})
+        whole = model.fused_experts / max(model.parameters, 1)
+        packed = by_category({"weights": whole + (1 - whole) * _PACKED_BYTES / (2 if halved else width)})
         yield [
             *halved,
             Saving("pack the weights into 4 bits, which needs bitsandbytes", code.quantize(dtype), packed),

@@ -13,7 +13,7 @@ from . import completions
 from .cached_loss import cached_losses, cached_name
 from .job_code import JobCode
 from .loads import ROOM_TO_AIM_FOR, TIGHT_SHARE, Load
-from .savings import Saving, changes_to_training, checkpointing, settings_that_save
+from .savings import Saving, changes_to_training, checkpointing, settings_that_save, trades_for_memory
 
 _CAUTIOUS_SHARE = 0.7  # For a second try, in case an estimate was too low.
 _ENOUGH_PLANS = 4
@@ -43,6 +43,8 @@ class Search:
         self._trains = load.section.kind == "training"
         recompute = checkpointing(load, code)
         self._recomputing = [[], [recompute]] if self._trains and recompute.edits else [[]]
+        trades = trades_for_memory(load, code)
+        self._trading = [[*self._recomputing[-1], *trades[: count + 1]] for count in range(len(trades))]
         rows = load.shape.rows
         batch = code.training_rows if self._trains else rows
         smaller = [each for each in range(rows - 1, 0, -1) if batch % each == 0 or each & (each - 1) == 0]
@@ -57,13 +59,15 @@ class Search:
             return list(completions.fewer_at_once(self._load, self._code))
         plans: list[_Plan] = []
         for savings in self._sets_of_savings():
-            first = self._cheapest(savings, ROOM_TO_AIM_FOR) or self._cheapest(savings, TIGHT_SHARE)
-            second = self._cheapest(savings, _CAUTIOUS_SHARE)
+            first = self._roomy_or_tight(savings, self._recomputing)
+            second = self._cheapest(savings, self._recomputing, _CAUTIOUS_SHARE)
             if first and second == first and not savings:  # In case the allocator's blocks still do not fit.
                 second = self._smaller(first)
-            plans += filter(None, [first, second if second != first else None])
-            if not plans:
-                plans += self._truncations(savings)
+            found = [each for each in (first, second if second != first else None) if each]
+            truncations = [] if plans or found else self._truncations(savings)
+            if not (first and second):  # Little or nothing is left of the plainer changes.
+                found += filter(None, [self._roomy_or_tight(savings, self._trading)])
+            plans += found + truncations
             if len(plans) >= _ENOUGH_PLANS:
                 break
         plans.sort(key=lambda plan: not plan.safe)
@@ -78,11 +82,15 @@ class Search:
         sets = (*settings_that_save(self._load, self._code), *changes_to_training(self._load, self._code))
         yield from (each for each in sets if all(one.edits for one in each))
 
-    def _cheapest(self, savings: list[Saving], share: float) -> _Plan | None:
+    def _roomy_or_tight(self, savings: list[Saving], steps: list[list[Saving]]) -> _Plan | None:
+        return self._cheapest(savings, steps, ROOM_TO_AIM_FOR) or self._cheapest(savings, steps, TIGHT_SHARE)
+
+    def _cheapest(self, savings: list[Saving], steps: list[list[Saving]], share: float) -> _Plan | None:
+        """`steps` are what may be added to the savings, in the order of their cost."""
         load = self._load
         if load.floor(*(each.factor for each in savings)) > load.room * share:
             return None
-        options = [(rows, more) for more in self._recomputing for rows in self._rows]
+        options = [(rows, more) for more in steps for rows in self._rows]
         if self._trains and not self._same_training:  # Then a smaller batch is the last resort.
             options.sort(key=lambda option: -option[0])
         for rows, more in options:
@@ -109,9 +117,8 @@ class Search:
     def least_need(self) -> int:
         """With every change that leaves the training as it is."""
         rows = 1 if self._same_training or not self._trains else self._load.shape.rows
-        return self._load.estimate(
-            self._load.shape._replace(rows=rows), *(each.factor for each in self._recomputing[-1])
-        )
+        savings = (*self._recomputing, *self._trading)[-1]
+        return self._load.estimate(self._load.shape._replace(rows=rows), *(each.factor for each in savings))
 
     def advice(self, otherwise: str) -> str:
         load = self._load

@@ -24,6 +24,8 @@ def _not_state(group: Group) -> float:
 def _ladder(now: Sharding) -> Iterator[Sharding]:
     """The present sharding and the heavier ones of its kind, lightest first."""
     yield now
+    if now.divides_layers:
+        return
     if now.method == "zero":
         yield from (replace(now, stage=stage) for stage in range(now.stage + 1, 4))
         yield from (replace(now, stage=stage, offloads_optimizer=True) for stage in range(max(now.stage, 2), 4))

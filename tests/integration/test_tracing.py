@@ -179,13 +179,13 @@ def test_millions_of_rows_are_still_shuffled(trace):
     ("script", "status"),
     [
         (with_arguments(changed(TRAINER, "size=4", "size=32"), "auto_find_batch_size=True"), "passed"),
-        (with_arguments(changed(TRAINER, "size=4", "size=32"), "use_liger_kernel=True"), "inconclusive"),
+        (with_arguments(changed(TRAINER, "size=4", "size=32"), "torch_compile_mode='reduce-overhead'"), "inconclusive"),
         (
             changed(OWN_LOOP.partition("optimizer =")[0], '"wordy").to("cuda")', '"giant", device_map="auto")'),
             "inconclusive",
         ),
     ],
-    ids=["auto_find_batch_size", "liger", "offloaded inference"],
+    ids=["auto_find_batch_size", "cuda graphs", "offloaded inference"],
 )
 def test_a_job_that_may_save_itself_gets_no_error(script, status, check, make_job):
     result = check(make_job(script), GPU)

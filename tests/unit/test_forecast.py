@@ -10,7 +10,7 @@ from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
 from diagnose.memory.device.growth import growth_of
-from diagnose.memory.device.trace import CONSTANT, Batch, Section, Shape, Survey, Trace
+from diagnose.memory.device.trace import CONSTANT, Batch, LoadedModel, Section, Shape, Survey, Trace
 from diagnose.probe import Case
 from diagnose.records.evidence import Built, Evidence, Stop
 from diagnose.records.sizes import GIB, MIB
@@ -127,6 +127,27 @@ def test_a_saving_that_is_not_modelled_is_named_and_never_brings_an_error(activa
     findings, found_status, memory = judge(replace(step(activations=activations), unmodelled=["`deepspeed`"]))
 
     assert (findings, found_status, memory.not_modelled) == ([], status, ["`deepspeed`"])
+
+
+@pytest.mark.parametrize(
+    ("billions", "quantized", "findings"),
+    [
+        (6, True, [("device-unquantized-experts", "error")]),
+        (1, True, [("device-unquantized-experts", "note")]),
+        (30, True, [("device-unquantized-experts", "note"), ("device-model-too-big", "error")]),
+        (1, False, []),
+    ],
+    ids=["packed they would fit", "they fit whole", "packed they would not fit", "no quantization"],
+)
+def test_experts_that_stay_whole_are_an_error_only_where_they_are_the_cause(billions, quantized, findings, judge):
+    trace, count = step(weights=2 * billions * 10**9, activations=GIB), billions * 10**9
+    trace.models = [LoadedModel(Built("Experts"), count, "bfloat16", quantized=quantized, fused_experts=count)]
+
+    assert judge(trace)[0] == findings
+
+
+def test_a_remainder_that_cuda_does_not_split_off_counts_as_allocated():
+    assert Forecast(step(weights=19 * MIB + 512, activations=GIB)).highest.allocated == GIB + 20 * MIB
 
 
 def test_an_overflow_that_no_rule_explains_is_no_pass(judge):

@@ -81,6 +81,10 @@ class CachingAllocator:
         self._blocks[key] = start, room, pool
         return fits
 
+    def block_size(self, key: int) -> int:
+        """What torch counts as allocated. It includes a remainder that is too small to be split off."""
+        return self._blocks[key][1]
+
     def _may_use(self, block: int, size: int) -> bool:
         return block < (self._max_split_size if size < self._max_split_size else size + _LARGE_SEGMENT)
 

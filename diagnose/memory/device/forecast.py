@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from diagnose.memory.device.cuda import CachingAllocator, round_up
 from diagnose.memory.device.limits import Limits, allocator_for, limits_of
 from diagnose.memory.device.trace import EMPTY_CACHE, Category, Group, Section, Shape, Trace
 from diagnose.memory.device.unrolling import Scale, unrolled
@@ -44,11 +45,13 @@ class Forecast:
 
         self.trace = trace
         self.limits: Limits = limits_of(trace)
-        self._timeline = Timeline(trace, _ALIGNMENT[trace.target.kind])
+        blocks = list(trace.allocations.size)  # The first replay widens each to the block that it gets.
+        reserved, refused = self._replay(self.limits, blocks)
+        self._timeline = Timeline(trace, blocks, _ALIGNMENT[trace.target.kind])
         self.sizes = self._timeline.sizes  # As the allocator rounds them.
         self.peaks = [self._peak(number) for number in self._timeline.allocating]
         self.highest = max(self.peaks, key=lambda peak: peak.allocated, default=None)
-        self.reserved, refused = self._replay(self.limits)
+        self.reserved = max(reserved, self.highest.allocated if self.highest else 0)
         self.held, tight = self._without_cache() if not refused else (self.reserved, refused)
         for peak in self.peaks:
             peak.refused, peak.is_tight = refused.get(peak.number), peak.number in tight
@@ -72,21 +75,21 @@ class Forecast:
     def _without_cache(self) -> tuple[int, dict[int, Refusal]]:
         """An allocator gives cache back when the device fills. So a job that gets by on the safe room needs no more."""
         safe = self.limits.safe_room
-        if self.reserved <= safe:
+        if self.reserved <= safe or self.trace.target.kind == "cpu":
             return self.reserved, {}
         held, refused = self._replay(replace(self.limits, capacity=safe))
         return self.reserved if refused else held, refused
 
-    def _replay(self, limits: Limits) -> tuple[int, dict[int, Refusal]]:
+    def _replay(self, limits: Limits, blocks: list[int] | None = None) -> tuple[int, dict[int, Refusal]]:
         """The most that the allocator holds, and each section's first refusal.
 
         A run that fails is followed to its end, to tell what it would need.
         """
         trace, unmanaged = self.trace, set(self.trace.outside_allocator)
-        outside = sum(self._timeline.sizes[number] for number in unmanaged)
+        outside = sum(round_up(trace.allocations.size[number], _ALIGNMENT[trace.target.kind]) for number in unmanaged)
         allocator = allocator_for(trace, limits, outside)
         if allocator is None:
-            return self.highest.allocated if self.highest else 0, {}
+            return 0, {}
         most = 0
         refused: dict[int, Refusal] = {}
         for key, number, size in unrolled(trace):
@@ -101,6 +104,8 @@ class Forecast:
                 if not allocator.allocate(key, size):
                     refused.setdefault(trace.allocations.section[number], Refusal(size, held))
                 most = max(most, allocator.reserved)
+                if blocks and isinstance(allocator, CachingAllocator) and key == number and size == blocks[number]:
+                    blocks[number] = allocator.block_size(key)
         return most + outside, refused
 
     def estimate(self, peak: Peak, shape: Shape, factors: Sequence[Factor] = ()) -> int:

@@ -8,14 +8,14 @@ from diagnose.memory.device.trace import Group, Trace
 
 
 class Timeline:
-    def __init__(self, trace: Trace, alignment: int) -> None:
+    def __init__(self, trace: Trace, blocks: list[int], alignment: int) -> None:
         columns = trace.allocations
         in_block = {module: "*" in module for module in set(columns.module)}
         keys = zip(columns.category, columns.growth, columns.section, map(in_block.get, columns.module), strict=True)
         places: dict[tuple[object, ...], int] = {}
         group_of = np.array([places.setdefault(key, len(places)) for key in keys])
         events = np.array(trace.events, np.int64)
-        sizes = -(-np.array(columns.size, np.int64) // alignment) * alignment
+        sizes = -(-np.array(blocks, np.int64) // alignment) * alignment
         self.groups = [Group(*key) for key in places]  # type: ignore[arg-type]
         self.sizes: list[int] = sizes.tolist()
         self.largest = [0] * len(places)  # For each group.

@@ -30,6 +30,12 @@ def quantizable_layers(model: Any, options: dict[str, Any]) -> Iterator[Any]:
             yield layer
 
 
+def fused_expert_parameters(model: Any) -> int:
+    """transformers 5 stacks the experts of a layer in tensors of three dimensions, which are no linear layers."""
+    experts = (each for each in model.modules() if "Expert" in type(each).__name__)
+    return sum(weight.numel() for each in experts for weight in each.parameters(recurse=False) if weight.dim() == 3)
+
+
 def state_count(name: str) -> int | None:
     """Tensors of state for each parameter, for an optimizer name in any spelling."""
     return next((count for family, count in FAMILIES.items() if family.lower() in name.lower()), None)

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from diagnose.memory.sharding import zero_buckets, zero_states
 from diagnose.records.sharding import Ranks, Sharding
 from diagnose.rehearsal.core import Hooks, Unavailable
+from diagnose.rehearsal.standins.device import quantized
 from diagnose.rehearsal.standins.device.rank import Rank
 
 _FSDP1_STRATEGIES = {0: "NO_SHARD", 2: "SHARD_GRAD_OP", 3: "FULL_SHARD"}
@@ -46,8 +47,8 @@ def from_launcher(rank: Rank, options: Mapping[str, Any], is_the_jobs: bool) -> 
 
 def configure(rank: Rank, accelerator: Any) -> None:
     """A CPU accelerator that says it uses FSDP takes accelerate's real path for that."""
-    if rank.is_fsdp and rank.is_quantized:
-        rank.device.cannot_model("FSDP with quantized weights, in whose place DDP was traced")
+    if rank.is_fsdp and any(each.quantized and not each.packs_for_fsdp for each in rank.device.trace.models):
+        rank.device.cannot_model("FSDP with weights other than bitsandbytes' 4-bit ones, in whose place DDP was traced")
         rank.sharding = Sharding(precision=rank.sharding.precision)
     if rank.is_fsdp:
         rank.join()
@@ -57,7 +58,7 @@ def configure(rank: Rank, accelerator: Any) -> None:
 
 def _under_ddp(rank: Rank, prepare: Any, accelerator: Any, model: Any) -> Any:
     model = prepare(accelerator, model)
-    if rank.count == 1 or not any(each.requires_grad for each in model.parameters()):
+    if rank.count == 1 or rank.divides_layers or not any(each.requires_grad for each in model.parameters()):
         return model
     rank.join()
     options = accelerator.ddp_handler.to_kwargs() if accelerator.ddp_handler else {}
@@ -88,8 +89,18 @@ def _under_zero(rank: Rank, prepare: Any, accelerator: Any, model: Any, ranks: R
     return model
 
 
+def _lay_out_packed_weights(rank: Rank, accelerator: Any, model: Any) -> None:
+    with rank.wrapping(None):
+        storage = quantized.lay_out_for_sharding(model)
+    if storage is not None and storage.is_floating_point:  # Gathering in another type would spoil the packed bits.
+        accelerator.state.fsdp_plugin.set_mixed_precision(storage, override=True)
+    elif storage is not None:
+        rank.device.assume("the 4-bit weights stay whole on each rank, since `bnb_4bit_quant_storage` is no float type")
+
+
 def _under_fsdp1(rank: Rank, prepare: Any, accelerator: Any, model: Any) -> Any:
     """It flattens the weights, so their shapes are noted here: a gradient must not pass for an activation."""
+    _lay_out_packed_weights(rank, accelerator, model)
     shapes = {tuple(each.shape) for each in model.parameters()}
     with rank.wrapping():
         model = prepare(accelerator, model)
@@ -116,6 +127,7 @@ def install(hooks: Hooks, rank: Rank) -> None:
         models = [each for each in args if isinstance(each, torch.nn.Module)]
         if not (models and rank.note(models[-1], self.mixed_precision != "no")):
             return original(self, *args)
+        _lay_out_packed_weights(rank, self, models[-1])
         with rank.wrapping(None):  # The weights are upcast where they are, and only their shards move.
             prepared = original(self, *args)
         rank.note_shards(models[-1])

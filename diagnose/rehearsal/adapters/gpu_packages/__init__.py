@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from diagnose.records.gpu_packages import GPU_PACKAGES
-from diagnose.rehearsal.adapters.gpu_packages import bitsandbytes, fused, unsloth
+from diagnose.rehearsal.adapters.gpu_packages import bitsandbytes, fused, liger, unsloth
 from diagnose.rehearsal.adapters.gpu_packages.attention import Attention
 from diagnose.rehearsal.adapters.gpu_packages.fallbacks import has_fallback
 from diagnose.rehearsal.adapters.gpu_packages.parts import Part
@@ -21,7 +21,12 @@ def _makers(hooks: Hooks, rehearsal: Rehearsal) -> dict[str, Callable[[], Any]]:
     makers: dict[str, Callable[[], Any]] = {name: functools.partial(Part, name) for name in GPU_PACKAGES}
     makers |= {"flash_attn": attention.flash_attn, "xformers": attention.xformers}
     makers |= {"apex": fused.apex, "triton": fused.triton, "vllm": fused.vllm}
-    makers |= {"deepspeed": lambda: fused.deepspeed(device), "liger_kernel": lambda: fused.liger_kernel(device)}
+    makers |= {
+        "deepspeed": lambda: fused.deepspeed(device),
+        "cut_cross_entropy": lambda: liger.cut_cross_entropy(device),
+    }
+    if any(name.startswith("liger_kernel") for name in imports):
+        makers["liger_kernel"] = liger.install(rehearsal.events, device)
     if "bitsandbytes" in imports:
         makers["bitsandbytes"] = bitsandbytes.install(rehearsal)
     if "unsloth" in imports:

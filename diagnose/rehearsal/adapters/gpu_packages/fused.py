@@ -1,12 +1,11 @@
-"""Packages of fused kernels. Their layers, losses and optimizers compute what torch's own do."""
+"""Packages of fused kernels. Their layers and optimizers compute what torch's own do."""
 
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
-from diagnose.rehearsal.adapters.gpu_packages.parts import Part, does_nothing
+from diagnose.rehearsal.adapters.gpu_packages.parts import Part
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 
@@ -24,14 +23,6 @@ class FusedLayerNorm(torch.nn.LayerNorm):  # type: ignore[misc]
 class FusedRMSNorm(torch.nn.RMSNorm):  # type: ignore[misc]
     def __init__(self, normalized_shape: Any, eps: float = 1e-5, elementwise_affine: bool = True, **_: Any) -> None:
         super().__init__(normalized_shape, eps, elementwise_affine)
-
-
-class LigerFusedLinearCrossEntropyLoss(torch.nn.CrossEntropyLoss):  # type: ignore[misc]
-    def __init__(self, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0, **_: Any):
-        super().__init__(ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)
-
-    def forward(self, lin_weight: Any, _input: Any, target: Any, bias: Any = None) -> Any:
-        return super().forward(F.linear(_input, lin_weight, bias), target)
 
 
 def apex() -> Part:
@@ -57,27 +48,6 @@ def deepspeed(device: Tracer | None) -> Part:
 
     adam = Part("deepspeed.ops.adam", FusedAdam=FusedAdam, DeepSpeedCPUAdam=DeepSpeedCPUAdam)
     return Part("deepspeed", ops=Part("deepspeed.ops", adam=adam), add_config_arguments=add_config_arguments)
-
-
-def liger_kernel(device: Tracer | None) -> Part:
-    import transformers
-
-    class Patches(Part):
-        def __getattr__(self, name: str) -> Any:
-            return does_nothing if "apply_liger_kernel" in name else super().__getattr__(name)
-
-    if device:
-        device.cannot_model("Liger's kernels")
-    layers = Patches(
-        "liger_kernel.transformers",
-        AutoLigerKernelForCausalLM=transformers.AutoModelForCausalLM,
-        LigerFusedLinearCrossEntropyLoss=LigerFusedLinearCrossEntropyLoss,
-        LigerCrossEntropyLoss=torch.nn.CrossEntropyLoss,
-        LigerRMSNorm=lambda hidden_size, eps=1e-6, *_, **__: FusedRMSNorm(hidden_size, eps),
-        LigerLayerNorm=lambda hidden_size, eps=1e-6, *_, **__: FusedLayerNorm(hidden_size, eps),
-        monkey_patch=Patches("liger_kernel.transformers.monkey_patch"),
-    )
-    return Part("liger_kernel", transformers=layers)
 
 
 def triton() -> Part:

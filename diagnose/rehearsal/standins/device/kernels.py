@@ -1,4 +1,4 @@
-"""Allocates as the target's kernels do, where those differ from the CPU's: attention and dropout."""
+"""Allocates as the target's kernels do, where those differ from the CPU's: attention, softmax and dropout."""
 
 import math
 import os
@@ -113,7 +113,20 @@ def _fused_dropout(inputs: Any, p: float, train: bool) -> Any:
     return torch.native_dropout(inputs, p, True)[0] if train and p > 0 else inputs
 
 
+def _softmax(tracer: Tracer, kernel: Any) -> Callable[..., Any]:
+    """CUDA reads float16 and writes float32 in one kernel. For any other types, it first makes a converted copy."""
+
+    def softmax(scores: Any, dim: int, dtype: Any = None) -> Any:
+        if (scores.dtype, dtype) == (torch.float16, torch.float32) and tracer.holds(scores):
+            return kernel(scores, dim, True)
+        return kernel(scores.to(dtype or scores.dtype), dim, False)
+
+    return softmax
+
+
 def register(tracer: Tracer) -> None:
     tracer.kernels.impl("scaled_dot_product_attention", _attention(tracer), "AutogradCPU")
     if tracer.target.kind == "cuda":
         tracer.kernels.impl("dropout", _fused_dropout, "AutogradCPU")
+        tracer.kernels.impl("softmax.int", _softmax(tracer, aten._softmax), "AutogradCPU")
+        tracer.kernels.impl("log_softmax.int", _softmax(tracer, aten._log_softmax), "AutogradCPU")

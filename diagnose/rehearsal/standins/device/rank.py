@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ class Rank:
         self.launch = launch or Launch()
         self.sharding = self.launch.sharding
         self.elsewhere: set[int] = set()  # Allocations that are in RAM, or that a formula stands for.
+        self.divides_layers = False  # The model was loaded for tensor parallelism.
         self._code, self._events = code, events
         self._origin: dict[str, Any] = {"origin": "launcher"} if self.is_sharded else {}
         events.on(OptimizerStepped, self._after_step)
@@ -79,6 +81,11 @@ class Rank:
         device, trace, sharding = self.device, self.device.trace, self.sharding
         if next(model.parameters(), None) is None:
             return None
+        if self.divides_layers and self.is_sharded:
+            raise Unavailable(f"tensor parallelism together with {sharding} cannot be traced. Check one of them")
+        if self.divides_layers:
+            others = tuple(each for each in sharding.unmodelled if "tp_size" not in each)
+            self.sharding = sharding = replace(sharding, divides_layers=True, unmodelled=others)
         is_mixed |= bool(sharding.precision)
         ranks = Ranks(sharding, counts_of(model), self.launch.machines, self._code.site(), is_mixed, **self._origin)
         trace.ranks = trace.ranks or ranks
@@ -87,10 +94,8 @@ class Rank:
             device.assume(f"this is one of {self.count} ranks under {sharding}")
         for feature in sharding.unmodelled:
             device.cannot_model(feature)
-        if self.is_quantized and self.is_fsdp:
-            raise Unavailable("FSDP cannot be traced with quantized weights. Leave out --launcher to trace DDP")
-        if self.is_sharded and self.is_quantized:
-            device.cannot_model("the sharding of quantized weights")
+        if sharding.method == "zero" and self.is_quantized:
+            device.cannot_model("ZeRO's sharding of quantized weights")
         return ranks
 
     @contextmanager

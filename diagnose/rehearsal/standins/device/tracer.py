@@ -130,6 +130,9 @@ class Tracer(Weightless):
             self._use_cublas()
             if self._emulates_bfloat16 and result.dtype == torch.bfloat16 and result.dim() == 2:
                 ledger.remove(ledger.add(2 * result.nbytes, operation.name, result.shape))
+        elif operation.name == "_softmax_backward_data" and self.target.kind == "cuda":
+            # CUDA's kernel starts from the product of the gradient and the output: see ATen/native/cuda/SoftMax.cu.
+            ledger.remove(ledger.add(args[1].nbytes, operation.name, result.shape))
         elif operation.name == "add" and self.in_backward and not args[0]._is_view():
             # Autograd sums gradients in place where it can, but never under a dispatch mode.
             ledger.may_be_in_place(args[0], result)
