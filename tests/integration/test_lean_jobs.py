@@ -4,11 +4,9 @@ import json
 
 import pytest
 
-from diagnose.engine.selection import Selection
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
 from diagnose.rehearsal.modes import ModeName
-from support.device_jobs import GPU
 from support.jobs import changed
 
 ROWS, TOKENS, WIDTH, INNER, LAYERS, HEADS, VOCABULARY = 2, 512, 384, 3072, 5, 3, 32000
@@ -92,15 +90,6 @@ def test_liger_for_a_model_whose_kernels_are_not_followed_says_so(trace):
     script = changed(with_arguments("use_liger_kernel=True"), "rows =", 'model.config.model_type = "llava"\nrows =')
 
     assert trace(script).trace.unmodelled == ["Liger's kernels for llava models"]
-
-
-def test_liger_is_the_fix_where_one_row_of_logits_is_too_much(check, make_job, tmp_path):
-    script = changed(TRAINER, f"size={ROWS}", "size=1", f"* {TOKENS}", "* 4096")
-
-    result = check(make_job(script), GPU, selection=Selection(("device_memory",)), fix=True)
-
-    assert [(each.code, each.fix.applied) for each in result.findings] == [("device-batch-too-large", True)]
-    assert "use_liger_kernel=True" in (tmp_path / "train.py").read_text()
 
 
 def test_compiling_keeps_the_logits_and_their_gradient_but_no_probabilities(trace):

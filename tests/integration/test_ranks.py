@@ -99,3 +99,37 @@ def test_what_was_not_followed_to_several_devices_is_no_pass(script, devices, st
 
     assert probe.status == status
     assert reason in probe.reason
+
+
+OWN_FSDP = """\
+import torch
+from torch.distributed import fsdp
+from transformers import AutoConfig, AutoModelForCausalLM
+
+torch.distributed.init_process_group("nccl")
+{}
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+for tokens in torch.randint(3, 60, (9, 2, 8)).cuda():
+    model(tokens, labels=tokens).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+BY_CLASS = """\
+model = AutoModelForCausalLM.from_pretrained("wordy")
+blocks = fsdp.wrap.ModuleWrapPolicy([type(model.model.layers[0])])
+model = fsdp.FullyShardedDataParallel(model, auto_wrap_policy=blocks, device_id=0, sync_module_states=True)"""
+FROM_META = """\
+with torch.device("meta"):
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained("wordy"))
+for part in (*model.model.layers, model):
+    fsdp.fully_shard(part, mp_policy=fsdp.MixedPrecisionPolicy(torch.bfloat16))
+model.to_empty(device="cuda")"""
+
+
+@pytest.mark.parametrize(("wrapping", "name"), [(BY_CLASS, "FSDP1"), (FROM_META, "FSDP2")], ids=["FSDP1", "FSDP2"])
+def test_a_job_that_applies_fsdp_by_itself_is_traced_as_one_rank(wrapping, name, spread):
+    result = spread(OWN_FSDP.format(wrapping))
+
+    assert (placement(result).status, result.findings) == ("passed", []), placement(result).reason
+    assert result.memory.ranks.sharding == name
+    assert result.memory.device.breakdown["optimizer"] == pytest.approx(2 * WEIGHTS / 4, rel=0.05)

@@ -110,3 +110,9 @@ ON_A_CPU = {
     "llama-varied": cpu_job(SMALL_LLAMA, 2, 768, VARIED, {"steps": 8}),
     "vit": cpu_job({"model_type": "vit", "num_hidden_layers": 4}, 4, 224, IMAGES),
 }
+
+# The logits decide the first one's peak, and the blocks the second's.
+COMPILED = {
+    name: cpu_job(llama(128, 2, 2, 2, inner, vocabulary=vocabulary), 4, 512, optim="sgd", torch_compile=True)
+    for name, inner, vocabulary in (("wide-vocabulary", 256, 8000), ("wide-blocks", 1536, 1000))
+}

@@ -99,16 +99,11 @@ def _lay_out_packed_weights(rank: Rank, accelerator: Any, model: Any) -> None:
 
 
 def _under_fsdp1(rank: Rank, prepare: Any, accelerator: Any, model: Any) -> Any:
-    """It flattens the weights, so their shapes are noted here: a gradient must not pass for an activation."""
     _lay_out_packed_weights(rank, accelerator, model)
     shapes = {tuple(each.shape) for each in model.parameters()}
     with rank.wrapping():
         model = prepare(accelerator, model)
-    for unit in model.fsdp_modules(model):
-        if (flat := unit._flat_param) is not None:
-            shapes |= {tuple(flat._unpadded_unsharded_size), *((size,) for size in flat._numels)}
-    rank.device.weight_shapes |= shapes | {shape[::-1] for shape in shapes}
-    rank.note_shards(model)
+    rank.note_flat_shards(model, shapes)
     return model
 
 

@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from diagnose.memory.device.trace import Category
-from diagnose.rehearsal.core import Hooks, JobCode, Unavailable
+from diagnose.rehearsal.adapters.torch import fsdp
+from diagnose.rehearsal.core import Hooks, JobCode
 from diagnose.rehearsal.standins.device.rank import Rank
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -104,28 +105,6 @@ def _to_device(tensor: Any) -> Any:
     return tensor.to("cuda")
 
 
-def _adapt_fsdp(hooks: Hooks, code: JobCode, tracer: Tracer | None, fsdp: Any) -> None:
-    mesh = cache(lambda: dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),)))
-
-    def refuse_the_jobs_own() -> None:
-        if code.called_by_user(through=("torch",)) or tracer is None:
-            raise Unavailable(
-                "the job applies FSDP by itself, which diagnose follows only through accelerate or a Trainer"
-            )
-
-    @hooks.wrap(fsdp.FullyShardedDataParallel, "__init__")
-    def first_version(original: Any, *args: Any, **kwargs: Any) -> None:
-        refuse_the_jobs_own()
-        original(*args, **kwargs)
-
-    @hooks.wrap(fsdp, "fully_shard", optional=True)  # It lies there from torch 2.6.
-    def on_cpu(original: Any, *args: Any, **kwargs: Any) -> Any:
-        refuse_the_jobs_own()
-        kwargs["mesh"] = mesh()  # The default is this machine's accelerator.
-        with tracer.placing(True) if tracer else nullcontext():
-            return original(*args, **kwargs)
-
-
 def install(hooks: Hooks, code: JobCode, tracer: Tracer | None, rank: Rank | None) -> None:
     if not dist.is_available():
         return
@@ -138,7 +117,7 @@ def install(hooks: Hooks, code: JobCode, tracer: Tracer | None, rank: Rank | Non
         _follow_resizing(hooks, tracer)
     hooks.answer(DistributedDataParallel, "register_comm_hook")
     hooks.wrap(torch.nn.SyncBatchNorm, "forward")(lambda _, *args: torch.nn.modules.batchnorm._BatchNorm.forward(*args))
-    hooks.when_imported("torch.distributed.fsdp", partial(_adapt_fsdp, hooks, code, tracer))
+    hooks.when_imported("torch.distributed.fsdp", partial(fsdp.install, hooks, code, tracer, rank))
 
 
 def _label_allocations(hooks: Hooks, tracer: Tracer) -> None:

@@ -57,6 +57,7 @@ class Ledger:
             self.remove(self._followers.pop(number))
 
     def record(self, tensor: Any, operation: str) -> None:
+        tensor = getattr(tensor, "_local_tensor", tensor)
         storage = tensor.untyped_storage()
         if storage._cdata not in self._live and storage.nbytes():
             watch = _Watch(storage, self._freed)

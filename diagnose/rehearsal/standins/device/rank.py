@@ -10,11 +10,13 @@ from typing import Any
 import torch
 
 from diagnose.jobs import sharding_files
-from diagnose.records.sharding import Launch, Ranks
+from diagnose.records.sharding import Launch, Ranks, Sharding
 from diagnose.rehearsal.core import Events, JobCode, Unavailable
 from diagnose.rehearsal.core.models import counts_of
 from diagnose.rehearsal.events import OptimizerStepped, Placing
 from diagnose.rehearsal.standins.device.tracer import Tracer
+
+_ONE_OF = "this is one of"
 
 
 def join_group(size: int, device: Tracer | None) -> None:
@@ -91,12 +93,21 @@ class Rank:
         trace.ranks = trace.ranks or ranks
         trace.unmodelled[:] = [each for each in trace.unmodelled if each not in ("`deepspeed`", "`fsdp`")]
         if self.count > 1 or self.is_sharded:
-            device.assume(f"this is one of {self.count} ranks under {sharding}")
+            device.assume(f"{_ONE_OF} {self.count} ranks under {sharding}")
         for feature in sharding.unmodelled:
             device.cannot_model(feature)
         if sharding.method == "zero" and self.is_quantized:
             device.cannot_model("ZeRO's sharding of quantized weights")
         return ranks
+
+    def note_own(self, module: Any, sharding: Sharding) -> None:
+        """The job shards its blocks and then the whole, so the largest module that it names is the model."""
+        trace = self.device.trace
+        if next(module.parameters(), None) is not None:
+            known, trace.ranks, self.sharding, self._origin = trace.ranks, None, sharding, {}
+            trace.assumptions[:] = [each for each in trace.assumptions if not each.startswith(_ONE_OF)]
+            if (ranks := self.note(module, is_mixed=False)) and known and known.counts.total > ranks.counts.total:
+                trace.ranks = known
 
     @contextmanager
     def wrapping(self, on_device: bool | None = True) -> Iterator[None]:
@@ -107,6 +118,14 @@ class Rank:
         if self.sharding.offloads:
             self.elsewhere.update(map(self.device.ledger.number, model.parameters()))
             self.device.assume("offload takes the shards, their gradients and the optimizer off the GPU entirely")
+
+    def note_flat_shards(self, model: Any, shapes: set[tuple[int, ...]]) -> None:
+        """FSDP1 flattens the weights, which had these shapes. A gradient must not pass for an activation."""
+        for unit in model.fsdp_modules(model):
+            if (flat := unit._flat_param) is not None:
+                shapes = shapes | {tuple(flat._unpadded_unsharded_size), *((size,) for size in flat._numels)}
+        self.device.weight_shapes |= shapes | {shape[::-1] for shape in shapes}
+        self.note_shards(model)
 
     def _after_step(self, step: OptimizerStepped) -> None:
         name = type(step.optimizer).__name__

@@ -119,6 +119,8 @@ class Tracer(Weightless):
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
         if operation.function in _OF_ONE_TYPE and len({each.dtype for each in tensors}) > 1:
             return self._in_one_type(operation, args, kwargs, tensors)
+        if operation.name == "empty_like" and args[0].is_meta and str(kwargs.get("device")) == "cpu":
+            return self.blank(args[0].shape, kwargs.get("dtype") or args[0].dtype)  # As in `Module.to_empty`.
         result = super().run(operation, args, kwargs, tensors, key)
         ledger = self.ledger
         if operation.in_place or not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
