@@ -88,7 +88,10 @@ def test_the_worst_batch_is_the_one_that_the_real_loader_yields_at_the_named_ste
 
 
 def test_truncation_is_the_fix_once_nothing_safe_fits_and_says_what_it_cuts(check, make_job):
-    fix = check(make_job(changed(UNTRUNCATED, "1000", "3000", "size=4", "size=1")), GPU).findings[0].fix
+    script = changed(UNTRUNCATED, "1000", "3000", "size=4", "size=1")
+    whole_logits = "use_liger_kernel=True, liger_kernel_config={'fused_linear_cross_entropy': False}"
+
+    fix = check(make_job(with_arguments(script, whole_logits)), GPU).findings[0].fix
 
     assert (fix.status, fix.safe) == ("verified", False)
     assert "cuts 0.50% of the rows" in fix.summary

@@ -63,9 +63,12 @@ class Forecast:
         peak = Peak(number, trace.sections[number], allocated, largest, position=position)
         events = set(trace.events[: position + 1])
         for each in (event for event in events if event > 0 and -event not in events):
-            peak.categories[columns.category[each]] += sizes[each]
+            size = round_up(columns.size[each], _ALIGNMENT[trace.target.kind])
+            peak.categories[columns.category[each]] += size
+            if sizes[each] > size:  # The rest of its block.
+                peak.categories["workspace"] += sizes[each] - size
             if columns.category[each] == "activations":
-                peak.modules[columns.module[each]] += sizes[each]
+                peak.modules[columns.module[each]] += size
         return peak
 
     def _largest(self, section: int, factor: Factor) -> int:

@@ -64,6 +64,8 @@ def _fuse_head_and_loss(model: Any, capability: tuple[int, int]) -> None:
 def apply(tracer: Tracer, model: Any, options: Mapping[str, Any]) -> bool:
     """Returns whether the model now takes `skip_logits`."""
     kind = model.config.model_type
+    if model in tracer.models:
+        tracer.trace.models[tracer.models[model]].can_fuse_loss = False
     if kind not in _KERNELS:
         if kind.startswith(_OTHER_FAMILIES):
             tracer.cannot_model(f"Liger's kernels for {kind} models")
@@ -81,7 +83,5 @@ def apply(tracer: Tracer, model: Any, options: Mapping[str, Any]) -> bool:
         model.loss_function = lambda logits, *_, **__: fused.loss(logits.float(), in_place=True)
     if has_fused_loss := _FUSED_LOSS in chosen and _is_causal(model):
         _fuse_head_and_loss(model, tracer.target.capability)
-    if model in tracer.models:
-        tracer.trace.models[tracer.models[model]].can_fuse_loss = False
     tracer.assume("Liger's kernels allocate as those of version 0.8 do")
     return has_fused_loss

@@ -59,7 +59,8 @@ def quantize(tracer: Tracer, layer: Any, form: Format) -> None:
     weight = layer.weight
     shape = tuple(weight.shape if isinstance(layer, torch.nn.Linear) else weight.shape[::-1])
     blocks = shape[0] if form.bits == 8 else weight.numel() // _BLOCK
-    whole = None if form.is_packed_on_disk else tracer.blank(shape, weight.dtype)
+    with tracer.ledger.making("workspace"):
+        whole = None if form.is_packed_on_disk else tracer.blank(shape, weight.dtype)
     layer.scales = [tracer.blank((4 * blocks,), torch.uint8)]
     packed = tracer.blank((weight.numel() * form.bits // 8,), torch.uint8)
     if form.nested:
