@@ -92,6 +92,16 @@ def test_liger_for_a_model_whose_kernels_are_not_followed_says_so(trace):
     assert trace(script).trace.unmodelled == ["Liger's kernels for llava models"]
 
 
+def test_cut_cross_entropy_makes_no_whole_logits(trace):
+    loss = "linear_cross_entropy(model.model(tokens)[0], model.lm_head.weight, tokens, shift=1)"
+    script = changed(LOOP, "model(tokens, labels=tokens).loss", loss)
+
+    forecast = trace(f"from cut_cross_entropy import linear_cross_entropy\n{script}")
+
+    assert max(forecast.trace.allocations.size) < LOGITS / 2
+    assert forecast.highest.section.kind == "training"
+
+
 def test_compiling_keeps_the_logits_and_their_gradient_but_no_probabilities(trace):
     forecast = trace(with_arguments("torch_compile=True"))
 

@@ -27,7 +27,7 @@ def check_options(target: Target | None, **options: Any) -> None:
 
 def fuse(tracer: Tracer, module: Any, backend: Any = "inductor", mode: str | None = None, **_: Any) -> bool:
     """Returns whether the model is one whose fusions are known. Passes without gradients stay as they are."""
-    model = library_model(module) if isinstance(module, torch.nn.Module) else None
+    model: Any = library_model(module) if isinstance(module, torch.nn.Module) else None
     usual_loss: Any = getattr(model, "loss_function", None) if type(model).__name__.endswith("ForCausalLM") else None
     norms = [each for each in model.modules() if fused.is_rms_norm(each)] if usual_loss else []
     if not norms or backend != "inductor" or mode not in _WITHOUT_CUDA_GRAPHS or tracer.target.kind == "mps":
