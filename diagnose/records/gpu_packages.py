@@ -2,7 +2,7 @@
 
 GPU_PACKAGES = (
     *("apex", "bitsandbytes", "deepspeed", "flash_attn", "flash_attn_interface", "liger_kernel", "triton"),
-    *("unsloth", "unsloth_zoo", "vllm", "xformers"),
+    *("cut_cross_entropy", "unsloth", "unsloth_zoo", "vllm", "xformers"),
 )
 
 

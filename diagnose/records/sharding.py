@@ -32,6 +32,7 @@ class Sharding:
     prefetch_bucket: int | None = None
     overlaps: bool = False
     unmodelled: tuple[str, ...] = ()
+    divides_layers: bool = False  # Tensor parallelism: each rank has a part of every layer, and the same batch.
 
     @property
     def offloads(self) -> bool:
@@ -44,7 +45,7 @@ class Sharding:
 
     def __str__(self) -> str:
         if self.method == "ddp":
-            return "DDP"
+            return "tensor parallelism" if self.divides_layers else "DDP"
         if self.method == "zero":
             parts = [("the optimizer", self.offloads_optimizer), ("the weights", self.offloads_weights)]
             offloaded = " and ".join(name for name, is_offloaded in parts if is_offloaded)

@@ -116,6 +116,9 @@ class LoadedModel:
     task: str | None = None  # As PEFT names it.
     quantized: bool = False
     adapted: bool = False
+    packs_for_fsdp: bool = False  # Its weights are in bitsandbytes' 4 bits, the one packed form that FSDP takes.
+    fused_experts: int = 0  # Those of its parameters that lie in stacks of experts, which bitsandbytes passes over.
+    can_fuse_loss: bool = False  # Liger has a fused loss for it, and is not in use yet.
 
 
 @dataclass
@@ -159,6 +162,7 @@ class Trace:
     first_use: Site | None = None  # Where the job first put something on the device.
     host_passes: int = 0  # Passes of a model that stayed on the CPU.
     outside_allocator: list[int] = field(default_factory=list)  # Allocations that MPS maps from the checkpoint.
+    offloaded_activations: int = 0  # The most bytes of them that lie in RAM at once.
     assumptions: list[str] = field(default_factory=list)
     unmodelled: list[str] = field(default_factory=list)  # Things in use that may lower the figures much.
     untraced: list[str] = field(default_factory=list)  # Things that the figures leave out.

@@ -142,6 +142,7 @@ class Models:
         allowance = 0 if is_mac else int(min(_DRIVER * study.processes, _DRIVER_SHARE * study.ram))
         if trace and peak and any("offload" in each for each in trace.unmodelled):
             allowance += peak.allocated * study.processes
+        allowance += trace.offloaded_activations * study.processes if trace else 0
         yield Share("on the device", sizes | {ON_DEVICE: peak.allocated if peak and is_mac else 0}, peak, allowance)
         highest = forecast_of(trace).highest if trace and is_mac else None
         sizes[ON_DEVICE] = highest.categories["weights"] + highest.categories["optimizer"] if highest else 0

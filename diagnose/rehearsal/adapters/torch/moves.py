@@ -7,6 +7,7 @@ import torch
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge
 from diagnose.rehearsal.core.tensors import names_accelerator
 from diagnose.rehearsal.events import ModuleMove, Place, TensorMove
+from diagnose.rehearsal.standins.device.offload import Offload
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 _JOBS_CPU = Place("cpu", is_accelerator=False, is_jobs_cpu=True)
@@ -69,6 +70,14 @@ def install(hooks: Hooks, events: Events, places: Places, device: Tracer | None)
         hooks.wrap(kind, "cuda")(cuda)
         hooks.wrap(kind, "cpu")(lambda _, subject, *__, **___: move(subject, _JOBS_CPU, "cpu"))
     hooks.wrap(torch.Tensor, "pin_memory")(lambda _, tensor, *__, **___: tensor)
+
+    offload = Offload(device) if device and device.target.kind == "cuda" else None
+
+    @hooks.wrap(torch.autograd.graph.save_on_cpu, "__init__")
+    def keep_in_ram(original: Any, self: Any, *_: Any, **__: Any) -> None:
+        original(self)  # Pinned memory needs a GPU.
+        if offload:
+            self.pack_hook, self.unpack_hook = offload.pack, offload.unpack
 
     @hooks.wrap(torch, "set_default_device")
     def set_default_device(original: Any, given: Any) -> None:

@@ -99,4 +99,6 @@ def install(hooks: Hooks, code: JobCode, events: Events, judge: Judge, device: T
             compiling.check_options(judge.target, **options)
         except RuntimeError as error:
             judge.refuse("compile", "torch.compile", error)
+        if device and not options.get("disable") and not compiling.fuse(device, model, **options):
+            device.assume("no fusion by `torch.compile`, which may lower the activations")
         return compiling.wrapped(model) if isinstance(model, torch.nn.Module) and not options.get("disable") else model

@@ -51,7 +51,7 @@ def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
         saving.install(hooks, rehearsal)
     if device:
         with hooks.giving("devices"):
-            on_device.install(hooks, code, events, device)
+            on_device.install(hooks, code, events, device, rehearsal.rank)
             tokenizing.install(hooks, code, device.trace.tokenizing)
     else:
         with hooks.giving("data"):
@@ -61,7 +61,14 @@ def _install_for_torch(hooks: Hooks, rehearsal: Rehearsal) -> None:
 
 
 def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers") -> None:
-    from diagnose.rehearsal.adapters.transformers import accumulation, checkpointing, evaluation, on_device, training
+    from diagnose.rehearsal.adapters.transformers import (
+        accumulation,
+        checkpointing,
+        evaluation,
+        lean_trainer,
+        on_device,
+        training,
+    )
     from diagnose.rehearsal.adapters.transformers.arguments import Arguments
     from diagnose.rehearsal.adapters.transformers.trainers import Trainers
 
@@ -80,3 +87,4 @@ def _install_trainer(hooks: Hooks, rehearsal: Rehearsal, quantizers: "Quantizers
     if rehearsal.device:
         with hooks.giving("devices"):
             on_device.install_trainer(hooks, arguments.as_written, rehearsal.device, rehearsal.rank)
+            lean_trainer.install(hooks, events, arguments.as_written, rehearsal.device)
