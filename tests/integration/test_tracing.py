@@ -88,7 +88,10 @@ def test_the_worst_batch_is_the_one_that_the_real_loader_yields_at_the_named_ste
 
 
 def test_truncation_is_the_fix_once_nothing_safe_fits_and_says_what_it_cuts(check, make_job):
-    fix = check(make_job(changed(UNTRUNCATED, "1000", "3000", "size=4", "size=1")), GPU).findings[0].fix
+    script = changed(UNTRUNCATED, "1000", "3000", "size=4", "size=1")
+    whole_logits = "use_liger_kernel=True, liger_kernel_config={'fused_linear_cross_entropy': False}"
+
+    fix = check(make_job(with_arguments(script, whole_logits)), GPU).findings[0].fix
 
     assert (fix.status, fix.safe) == ("verified", False)
     assert "cuts 0.50% of the rows" in fix.summary
@@ -179,13 +182,13 @@ def test_millions_of_rows_are_still_shuffled(trace):
     ("script", "status"),
     [
         (with_arguments(changed(TRAINER, "size=4", "size=32"), "auto_find_batch_size=True"), "passed"),
-        (with_arguments(changed(TRAINER, "size=4", "size=32"), "use_liger_kernel=True"), "inconclusive"),
+        (with_arguments(changed(TRAINER, "size=4", "size=32"), "torch_compile_mode='reduce-overhead'"), "inconclusive"),
         (
             changed(OWN_LOOP.partition("optimizer =")[0], '"wordy").to("cuda")', '"giant", device_map="auto")'),
             "inconclusive",
         ),
     ],
-    ids=["auto_find_batch_size", "liger", "offloaded inference"],
+    ids=["auto_find_batch_size", "cuda graphs", "offloaded inference"],
 )
 def test_a_job_that_may_save_itself_gets_no_error(script, status, check, make_job):
     result = check(make_job(script), GPU)

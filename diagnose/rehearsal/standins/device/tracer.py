@@ -119,6 +119,8 @@ class Tracer(Weightless):
     def run(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any], key: Any) -> Any:
         if operation.function in _OF_ONE_TYPE and len({each.dtype for each in tensors}) > 1:
             return self._in_one_type(operation, args, kwargs, tensors)
+        if operation.name == "empty_like" and args[0].is_meta and str(kwargs.get("device")) == "cpu":
+            return self.blank(args[0].shape, kwargs.get("dtype") or args[0].dtype)  # As in `Module.to_empty`.
         result = super().run(operation, args, kwargs, tensors, key)
         ledger = self.ledger
         if operation.in_place or not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
@@ -130,6 +132,9 @@ class Tracer(Weightless):
             self._use_cublas()
             if self._emulates_bfloat16 and result.dtype == torch.bfloat16 and result.dim() == 2:
                 ledger.remove(ledger.add(2 * result.nbytes, operation.name, result.shape))
+        elif operation.name == "_softmax_backward_data" and self.target.kind == "cuda":
+            # CUDA's kernel starts from the product of the gradient and the output: see ATen/native/cuda/SoftMax.cu.
+            ledger.remove(ledger.add(args[1].nbytes, operation.name, result.shape))
         elif operation.name == "add" and self.in_backward and not args[0]._is_view():
             # Autograd sums gradients in place where it can, but never under a dispatch mode.
             ledger.may_be_in_place(args[0], result)
