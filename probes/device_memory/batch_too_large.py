@@ -16,9 +16,9 @@ TrainingArguments(per_device_train_batch_size=24, gradient_accumulation_steps=4)
 
 ## Fix safety
 Safe where the effective batch stays the same: a smaller batch with more accumulation, checkpointing, Liger's fused
-loss, activations in RAM, or the cached form of a sentence-transformers loss. Unsafe: a smaller batch in a loop of
-your own or where rows affect each other, as in batch normalisation or a contrastive loss; truncation; lower
-precision; and LoRA.
+loss if it is installed, activations in RAM, or the cached form of a sentence-transformers loss. Unsafe: a smaller
+batch in a loop of your own or where rows affect each other, as in batch normalisation or a contrastive loss;
+truncation; lower precision; and LoRA.
 """
 
 from collections.abc import Iterator

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from diagnose.fixes.editor import together
+from diagnose.jobs.libraries import is_installed
 from diagnose.jobs.source import Edit
 from diagnose.memory.device.forecast import Factor
 from diagnose.memory.device.trace import Category, Group
@@ -54,7 +55,7 @@ def fused_loss(load: Load, code: JobCode) -> Saving | None:
         return _CHUNK if group.category == "logits" else _FUSED_BLOCK if group.in_block and any(group.growth) else 1.0
 
     summary = "compute the loss without whole logits, which needs liger-kernel"
-    return Saving(summary, code.set_arguments(use_liger_kernel=True), factor, safe=True)
+    return Saving(summary, code.set_arguments(use_liger_kernel=True), factor, safe=is_installed("liger_kernel"))
 
 
 def offloading(load: Load, code: JobCode) -> Saving | None:
