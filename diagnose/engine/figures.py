@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from diagnose.engine.repair import Repair
+from diagnose.engine.timing import time_of, why_no_time
 from diagnose.probe import Case, Probe
 from diagnose.records.pictures import Pictures
 from diagnose.records.result import Fixed, Memory, Result
@@ -13,11 +14,12 @@ def add_figures(result: Result, probes: Sequence[Probe], repair: Repair) -> None
     """Those of the job as it was given, with all verified fixes, and as `--fix` left it."""
 
     def figures_of(cases: Sequence[Case]) -> Fixed:
-        return Fixed(memory_of(probes, cases), pictures_of(probes, cases))
+        return Fixed(memory_of(probes, cases), pictures_of(probes, cases), time_of(cases[0]))
 
     cases = [state.case for state in repair.states]
     given = figures_of(cases[:1])
     result.memory, result.pictures = given.memory, given.pictures
+    result.time, result.no_time = given.time, None if given.time else why_no_time(cases[0])
     if len(cases) == 1:
         return
     result.fixed = figures_of(cases[-1:])

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from diagnose.memory.device.cards import Card
+from diagnose.memory.device.own_cards import read_cards
 from diagnose.records.errors import UsageError
 from diagnose.runner.client import DEFAULT_TIMEOUT
 
@@ -21,6 +23,7 @@ class Settings:
     format: str = "text"
     timeout: float = DEFAULT_TIMEOUT
     substitute: dict[str, str] = field(default_factory=dict)
+    devices: dict[str, Card] = field(default_factory=dict)  # The user's own, by name.
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
@@ -39,7 +42,9 @@ def load_settings(start: Path) -> Settings:
         raise UsageError(f"{path} cannot be read: {error}. Correct it, or run from another folder.") from None
     if isinstance(table, dict) and table.keys() & {"allow_unguarded", "allow-unguarded"}:
         raise UsageError(f"{path}: a file cannot switch the guard off. Remove that line, and pass --allow-unguarded.")
+    devices = table.pop("devices", {}) if isinstance(table, dict) else {}
     settings = _validated(table, path) if table else Settings()
+    settings.devices = read_cards(devices, str(path))
     if settings.timeout <= 0:
         raise UsageError(f"{path}: [tool.diagnose] timeout must be above 0 seconds.")
     settings.substitute = {name: str(path.parent / Path(to).expanduser()) for name, to in settings.substitute.items()}

@@ -204,11 +204,33 @@ class Memory:
 
 
 @dataclass
+class Time:
+    """A step is one optimizer step, of the longest training if the job has several."""
+
+    step_seconds: float
+    total_seconds: float | None = None  # With evaluations and saves.
+    range_seconds: list[float] | None = None  # Of the total.
+    basis: Literal["estimated"] = "estimated"
+    device: str = ""
+    is_card_measured: bool = False  # Such estimates were held to real runs on it.
+    step_range_seconds: list[float] | None = None
+    steps: int | None = None
+    may_end_early: bool = False  # So the total is the most that it takes.
+    no_total: str | None = None  # Why there is none.
+    parts: dict[str, float] = field(default_factory=dict)  # Seconds of the total.
+    step_parts: dict[str, float] = field(default_factory=dict)  # Seconds of a step, by what it waits for.
+    limit_seconds: int | None = None  # What the job's scheduler allows.
+    assumptions: list[str] = field(default_factory=list)
+    not_counted: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Fixed:
     """The job with verified fixes."""
 
     memory: Memory
     pictures: Pictures
+    time: Time | None = None
 
 
 @dataclass
@@ -229,6 +251,8 @@ class Result:
     private: bool = False  # Source and data have been left out.
     data: Literal["held", "included", "left_out"] = "held"  # What is only held is left out of every file.
     without_data: dict[str, str] | None = None  # Each text that quotes the data, as it reads without it.
+    time: Time | None = None  # Of the job as it was given.
+    no_time: str | None = None  # Why a job that was traced as it trained has none.
 
     @property
     def exit_code(self) -> ExitCode:

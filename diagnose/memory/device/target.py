@@ -12,6 +12,21 @@ IPU_CAPACITY = 897 * MIB  # 1,472 tiles of 624 KiB.
 
 
 @dataclass(frozen=True)
+class Rates:
+    """A GPU's peaks, as its maker gives them: operations a second for matrix products, and bytes a second."""
+
+    float32: float
+    tf32: float
+    float16: float
+    bfloat16: float
+    bandwidth: float
+    link: float  # To another GPU, in one direction.
+    host_link: float
+    is_power_limited: bool = False
+    is_measured: bool = False  # Predicted times were held to real runs on this card.
+
+
+@dataclass(frozen=True)
 class Target:
     kind: Kind
     name: str
@@ -22,3 +37,4 @@ class Target:
     working_set: int | None = None  # Metal's recommendedMaxWorkingSetSize.
     count: int | None = None  # How many of them there are, if the user said.
     is_here: bool = False  # It is this machine's own GPU.
+    rates: Rates | None = None  # Without them, no time is predicted.

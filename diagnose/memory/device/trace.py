@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from diagnose.memory.device.shape import CONSTANT as CONSTANT
+from diagnose.memory.device.shape import Shape as Shape
 from diagnose.memory.device.target import Target
+from diagnose.memory.timing.work import Work
 from diagnose.records.evidence import Built, Evidence, Generation, Site, TrainerSetup
 from diagnose.records.sharding import Counts, Ranks
 
@@ -23,22 +26,6 @@ Category = Literal[
 SectionKind = Literal["loading", "training", "evaluation", "generation"]
 
 EMPTY_CACHE = 0  # An event. Event `n` makes allocation `n`, and `-n` frees it.
-
-
-class Shape(NamedTuple):
-    """Of a batch. As powers, it says how an allocation grows with the batch."""
-
-    rows: int
-    length: int = 0  # 0 where rows are no sequences.
-    target: int = 0  # The length of labels that are a sequence of their own.
-
-    def __str__(self) -> str:
-        sizes = ((self.length, "tokens"), (self.target, "target tokens"))
-        lengths = " and ".join(f"{size:,} {unit}" for size, unit in sizes if size)
-        return f"{self.rows:,} row{'s' * (self.rows != 1)}" + f" of {lengths}" * bool(lengths)
-
-
-CONSTANT = Shape(0)
 
 
 class Group(NamedTuple):
@@ -163,4 +150,5 @@ class Trace:
     unmodelled: list[str] = field(default_factory=list)  # Things in use that may lower the figures much.
     untraced: list[str] = field(default_factory=list)  # Things that the figures leave out.
     ranks: Ranks | None = None  # Set if the job was given several devices or a launcher.
+    work: Work = field(default_factory=Work)
     evidence: Evidence = field(default_factory=Evidence)  # Of the rehearsal that made this trace.

@@ -1,0 +1,1 @@
+"""Turns the operations of a trace into seconds on a GPU."""
