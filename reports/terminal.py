@@ -13,7 +13,7 @@ from diagnose.records.errors import ExitCode
 from diagnose.records.result import Finding, Fix, IpuMemory, ProbeResult, Result
 from diagnose.secrets import redact
 
-from . import host_memory, ipu_memory
+from . import host_memory, ipu_memory, timing
 from .device_memory import BAR_WIDTH, breakdown_rows, remarks, suggested
 from .needs import Need, needs_by_probe, unexplained
 from .versions import When, foremost, memory_at
@@ -84,6 +84,7 @@ class TerminalReporter:
             return
         self._findings(result.findings, result)
         self._figures(result)
+        self._time(result)
         self._line((result.input, "bold"))
         width = max((len(probe.name) for probe in result.probes), default=0)
         said: set[str | None] = set()
@@ -121,6 +122,16 @@ class TerminalReporter:
                 continue
             for heading, each in others:
                 self._wrapped((f"{heading}: ", "bold"), f"{each.margin}. It needs {each.figures}.", indent=2)
+            self._line()
+
+    def _time(self, result: Result) -> None:
+        if result.time:
+            self._wrapped((timing.headline(result.time), "bold"), indent=0)
+            for name, text in timing.remarks(result.time):
+                self._wrapped((f"{name:<14}", "dim"), text, indent=2, hanging=14)
+        elif result.no_time:
+            self._wrapped((timing.absence(result.no_time), "dim"), indent=0)
+        if result.time or result.no_time:
             self._line()
 
     def _line(self, *parts: str | tuple[str, str]) -> None:

@@ -31,9 +31,19 @@ def _traced(rehearser, row, target):
         return rehearser.rehearse_together(job, [ModeName.TRACE], timeout=300, target=target)[0].trace
 
 
-def trace_of(rehearser, row, cache):
-    target = choose_target(DEVICES[row["gpu"]], None, None, row["gpus"] if row["gpus"] > 1 else None)
-    file = cache / f"{row['name']}.json"
+def forced_a_kernel(row):
+    """The run forced efficient attention on grouped heads, which the rebuilt job gets only from torch 2.14 on."""
+    config = row["model_config"]
+    if (row["source"], row["attention"]) != ("fitcheck", "sdpa"):
+        return False
+    return config["num_key_value_heads"] < config["num_attention_heads"]
+
+
+def trace_of(rehearser, row, cache, as_run=True):
+    """With the attention kernel of the real run, or else with the one that the rebuilt job gets on torch 2.13."""
+    version = "2.14" if as_run and forced_a_kernel(row) else "2.13"
+    target = choose_target(DEVICES[row["gpu"]], None, version, row["gpus"] if row["gpus"] > 1 else None)
+    file = cache / f"{row['name']}-for-{version}.json"
     if not file.exists():
         trace = _traced(rehearser, row, target)
         assert trace.evidence.finished and trace.work.courses, (row["name"], trace.evidence.stop, trace.evidence.gaps)
