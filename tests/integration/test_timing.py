@@ -138,6 +138,6 @@ def test_a_run_beyond_its_time_limit_is_made_to_resume(probes, rehearser, tmp_pa
     result = Checker(probes, rehearser, options).check(load_launch("job.sbatch", [], tmp_path, []))
 
     (finding,) = result.findings
-    assert (finding.code, finding.severity, finding.line) == ("checkpoint-time-limit", "warning", 24)
+    assert (finding.code, finding.severity, finding.line) == ("checkpoint-time-limit", "warning", 23)
     assert finding.fix.status == "verified" and "get_last_checkpoint" in finding.fix.diff
     assert result.time.parts.keys() == {"training", "evaluation", "saves"}

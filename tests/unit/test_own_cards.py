@@ -31,7 +31,7 @@ def test_a_macs_working_set_follows_from_its_newest_cap():
 
 def test_a_described_card_is_the_target_of_a_check(tmp_path):
     described(tmp_path, WHOLE)
-    (tmp_path / "train.py").write_text("")
+    (tmp_path / "train.py").write_text("import torch\n")
 
     _, options = Plan(Choices(device="Office"), tmp_path).prepare("train.py", [])
 

@@ -93,8 +93,10 @@ def test_a_slow_link_sets_the_pace_where_a_fast_one_does_not():
     trace = replace(traced(), target=card("a100-80", 4), ranks=Ranks(Sharding("fsdp2", 3), COUNTS, 1, None))
     trace.work.courses[0].batches_per_step = 16
 
-    assert "exchange" not in estimate_time(trace).step_parts
-    assert estimate_time(trace, target=card("l40s")).step_parts["exchange"] > 1
+    fast, slow = estimate_time(trace), estimate_time(trace, target=card("l40s"))
+
+    assert fast.step_parts["exchange"] < 0.3 and fast.step_range_seconds[0] < 1
+    assert slow.step_parts["exchange"] > 2 and slow.step_range_seconds[0] > 1
 
 
 def test_an_endless_loop_and_a_cut_trace_give_the_step_alone():

@@ -119,8 +119,8 @@ def estimate_time(
         else:
             total.add(low, high, {stretch.phase: cost.seconds()}, stretch.calls)
     for course, step in zip(work.courses, steps, strict=True):
-        exchange = _exchange(trace, course, rates)  # It runs beside the passes, and at worst after them.
-        step.add(max(exchange / spread - step.low, 0), exchange * spread, {"exchange": max(exchange - step.seconds, 0)})
+        exchange = _exchange(trace, course, rates)  # At best it runs beside the passes.
+        step.add(max(exchange / spread - step.low, 0), exchange * spread, {"exchange": exchange})
         total.add(step.low, step.high, {"training": step.seconds}, course.steps or 0)
     course, step = max(zip(work.courses, steps, strict=True), key=lambda pair: (pair[0].steps or 1) * pair[1].seconds)
     time = Time(

@@ -17,13 +17,13 @@ LINK_SHARE = 0.7  # Of a link's nominal rate. Assumed.
 class Efficiency:
     """What real runs reach of a card's peaks. tests/benchmarks/devices/test_step_time.py fits these."""
 
-    product: float = 0.8
-    power_limited: float = 0.45  # The share of its clock that such a card holds.
-    flash: float = 0.65  # Of the rate of a matrix product.
-    efficient: float = 0.4  # Likewise.
-    bandwidth: float = 0.7
-    unpacking: float = 0.4  # Of the bandwidth.
-    launch_seconds: float = 20e-6  # The host's time for one operation, with the Python around it.
+    product: float = 0.75
+    power_limited: float = 0.40  # What such a card holds of that on its tensor cores, which draw the most power.
+    flash: float = 0.63  # Of the rate of a matrix product.
+    efficient: float = 0.45  # Likewise.
+    bandwidth: float = 0.66
+    unpacking: float = 0.44  # Of the bandwidth.
+    launch_seconds: float = 37e-6  # The host's time for one operation, with the Python around it.
 
 
 FITTED = Efficiency()
@@ -54,8 +54,11 @@ def _seconds(kernel: Kernel, scale: float, rates: Rates, reached: Efficiency) ->
     if not kernel.arithmetic:
         return "memory traffic", moving
     share = {"convolution": _CONVOLUTION_SHARE, "flash": reached.flash, "efficient": reached.efficient}
-    rate = getattr(rates, kernel.number_type) * reached.product * share.get(kernel.kind, 1)
-    computing = kernel.arithmetic * scale / (rate * (reached.power_limited if rates.is_power_limited else 1))
+    peak: float = getattr(rates, kernel.number_type)
+    rate = peak * reached.product * share.get(kernel.kind, 1)
+    if rates.is_power_limited and peak > rates.float32:
+        rate *= reached.power_limited
+    computing = kernel.arithmetic * scale / rate
     return ("arithmetic", computing) if computing > moving else ("memory traffic", moving)
 
 
