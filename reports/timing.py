@@ -38,7 +38,7 @@ def remarks(time: Time) -> Iterator[tuple[str, str]]:
         yield "whole run", count(time.steps, "step") + f": {', '.join(shares)}" * (len(shares) > 1)
     if time.limit_seconds:
         yield "time limit", format_duration(time.limit_seconds)
-    from_sheet = ["the maker's rates, since no run on this card was measured"] * (not time.is_card_measured)
+    from_sheet = ["the maker's rates, since the estimate was fitted on other cards"] * (not time.is_card_measured)
     if assumptions := [*from_sheet, *time.assumptions]:
         yield "assumes", "; ".join(assumptions)
     yield "not counted", "; ".join(["start-up", "waiting for data", *time.not_counted])

@@ -212,7 +212,7 @@ class Time:
     range_seconds: list[float] | None = None  # Of the total.
     basis: Literal["estimated"] = "estimated"
     device: str = ""
-    is_card_measured: bool = False  # Such estimates were held to real runs on it.
+    is_card_measured: bool = False  # The estimate was fitted on real runs of it.
     step_range_seconds: list[float] | None = None
     steps: int | None = None
     may_end_early: bool = False  # So the total is the most that it takes.

@@ -2,7 +2,7 @@
 The run cannot end within its time limit, and does not resume.
 
 ## What is detected
-The [estimated time](time.md) of the run is compared with Slurm's `--time`. It is a warning if the training alone,
+The estimated time of the run is compared with Slurm's `--time`. It is a warning if the training alone,
 at the fast end of its range, outlasts the limit. It is a note if only the estimate itself does, or if a config
 describes the job, since its tool may resume by itself. A job that has code to resume, or that may stop early, is
 left alone. It needs a trace for a card with known rates, so `device_memory` must be selected too.

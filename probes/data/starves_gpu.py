@@ -3,7 +3,7 @@ The GPU would wait for the data pipeline.
 
 ## What is detected
 The processor time that this machine takes to read and collate a step's batches, shared among the loader's workers,
-is more than the slow end of the step's [estimated time](time.md), and the run would lose five minutes or more. It is
+is more than the slow end of the step's estimated time, and the run would lose five minutes or more. It is
 always a note, since the machine that trains has another processor. It needs a trace for a card with known rates, so
 `device_memory` must be selected too.
 

@@ -63,6 +63,21 @@ for rows in loader:
         optimizer.zero_grad()
 """
 
+PHASES = """\
+import torch
+
+model = torch.nn.LSTM(8, 16).cuda()
+optimizer, batches = torch.optim.SGD(model.parameters()), {"train": 20, "val": 5}
+for epoch in range(10):
+    for phase in ("train", "val"):
+        for _ in range(batches[phase]):
+            with torch.set_grad_enabled(phase == "train"):
+                loss = model(torch.ones(6, 4, 8).cuda())[0].sum()
+            if phase == "train":
+                loss.backward()
+                optimizer.step()
+"""
+
 ENDLESS = """\
 import torch
 
@@ -108,6 +123,12 @@ def test_accelerate_accumulates_and_shares_the_batches_out(trace):
     (course,), (forward, backward, _) = work.courses, work.stretches
     assert (course.steps, course.batches_per_step) == (20, 8)
     assert arithmetic(forward, "flash") == 2 * 2 * 4 * 128 * 128 * 16 == arithmetic(backward, "flash") / 2.5
+
+
+def test_a_loop_over_phases_trains_in_only_one_of_them(trace):
+    work = trace(PHASES).work
+
+    assert {(each.phase, each.calls) for each in work.stretches} == {("training", 200), ("evaluation", 50)}
 
 
 def test_an_endless_loop_has_a_step_and_no_total(trace):

@@ -23,7 +23,7 @@ class Rates:
     link: float  # To another GPU, in one direction.
     host_link: float
     is_power_limited: bool = False
-    is_measured: bool = False  # Predicted times were held to real runs on this card.
+    is_measured: bool = False  # The constants of the time estimate were fitted on runs of this card.
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Launch(NamedTuple):
     kind: Kind
     dtype: Any
     arithmetic: int
-    tensors: list[tuple[tuple[int, ...], int]]  # The shape and the bytes of all that it reads or writes.
+    tensors: Sequence[tuple[tuple[int, ...], int]]  # The shape and the bytes of all that it reads or writes.
     launches: float = 1
 
 
@@ -107,7 +107,7 @@ class Workload:
             self.failure = error
 
     def _add(self, launch: Launch) -> None:
-        key = launch._replace(tensors=tuple(launch.tensors))  # type: ignore[arg-type]
+        key: Hashable = (*launch[:4], *launch.tensors)
         self.counts[self._places[key] if key in self._places else self._place(key, launch)] += 1
 
     # The kernels below have stand-ins that only allocate.

@@ -5,6 +5,7 @@ Traces are kept in pytest's cache. After a change to what a trace records, run t
 
 import statistics
 from dataclasses import asdict, astuple
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -38,6 +39,11 @@ def is_in_the_fit(row):
     """On the A100, a larger batch of the same job adds nothing, and one sharded job of each kind is enough."""
     is_repeat = row["batch"] * row["gpus"] > 4 or (row["gpus"] > 1 and row["quantization"])
     return is_for_fitting(row) and (row["gpu"] == "Tesla T4" or not is_repeat)
+
+
+def needs_version_4(row):
+    """From transformers 5 on, fused experts are not quantized, and the job is another."""
+    return "mixtral" in row["name"] and row["quantization"] and not version("transformers").startswith("4.")
 
 
 def fit(runs):
@@ -90,9 +96,9 @@ def test_the_constants_are_those_of_the_fit(benchmark, runs):
     assert asdict(found) == pytest.approx(asdict(FITTED), rel=0.05)
 
 
-@pytest.mark.parametrize("gpu", ["Tesla T4", "A100 80GB"])
+@pytest.mark.parametrize("gpu", ["Tesla T4", "A100 80GB", "RTX 4080 16GB"])
 def test_other_models_are_within_15_percent(gpu, benchmark, runs):
-    others = runs(lambda row: row["gpu"] == gpu and not is_for_fitting(row))
+    others = runs(lambda row: row["gpu"] == gpu and not is_for_fitting(row) and not needs_version_4(row))
 
     mean, inside = benchmark.pedantic(lambda: report(f"Other models on {gpu}", others))
 

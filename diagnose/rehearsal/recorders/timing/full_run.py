@@ -130,6 +130,8 @@ class FullRun:
             if is_rollout and rollouts and run.trainer and run.trainer.rewards:
                 between = _setting(run, "steps_per_generation") * _setting(run, "num_iterations")
                 per_step = batches * spot.calls / rollouts / between
+                if spot.what == "forward":  # A reference scores only two of the batches in a trace.
+                    per_step *= max(_setting(run, "steps_per_generation") / 2, 1)
             self._add(spot, "training", steps and steps * per_step, per_step)
 
     def _own_loops(self, spots: list[Spot]) -> None:
