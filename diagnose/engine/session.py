@@ -90,6 +90,7 @@ class Plan:
             substitutes,
             choices.trust_remote_code,
             choices.static,
+            settings.devices,
         )
 
     def interpreter_for(self, name: str | None, arguments: Sequence[str]) -> Interpreter:

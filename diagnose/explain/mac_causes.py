@@ -2,23 +2,12 @@
 
 from diagnose.explain import advice
 from diagnose.explain.records import Candidate, Cause, LoggedError, Phase, Verdict
+from diagnose.memory.device.cards import mac_caps
 from diagnose.memory.device.limits import DEFAULT_RATIOS, LOW
 from diagnose.records.sizes import GIB, format_size
 
 _NOTABLE_OTHER_SHARE = 0.25
 _NEAR_THE_CAP = 0.95
-# The default "max allowed" in GiB, on older and on newer macOS, for each size of RAM.
-_DEFAULT_CAPS = {
-    8: (9.07,),
-    16: (18.13, 20.13),
-    18: (20.40, 22.64),
-    24: (27.20, 30.19),
-    32: (36.27, 42.43),
-    36: (45.90, 47.74),
-    48: (61.20, 63.65),
-    64: (81.60, 88.13),
-    128: (163.20, 182.78),
-}
 
 _FEW_SHAPES = "Pad inputs and labels to a few lengths (`pad_to_multiple_of=64`), and set `torch_empty_cache_steps=1`."
 _SHAPE_CHURN = Candidate(
@@ -116,7 +105,7 @@ def explain_buffer(error: LoggedError) -> Verdict:
 
 
 def _ram_for_default_cap(cap: int) -> int | None:
-    return next((ram for ram, caps in _DEFAULT_CAPS.items() if round(cap / GIB, 2) in caps), None)
+    return next((ram for ram, caps in mac_caps().items() if round(cap / GIB, 2) in caps), None)
 
 
 def _command(ram: int | None) -> str:

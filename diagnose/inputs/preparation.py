@@ -15,6 +15,7 @@ from diagnose.jobs.launching.slurm import allocation_of
 from diagnose.jobs.launching.start import Start
 from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.sharding_files import is_sharding_config
+from diagnose.memory.device.cards import Card
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.hardware import Hardware
 from diagnose.memory.device.target import Target
@@ -118,6 +119,7 @@ class Preparation:
     substitutes: Mapping[str, str] = field(default_factory=dict)
     trusts_remote_code: bool = False
     static: bool = False
+    cards: Mapping[str, Card] = field(default_factory=dict)  # The user's own.
 
     def __post_init__(self) -> None:
         """So that a bad option is reported once, and not for each input."""
@@ -127,7 +129,7 @@ class Preparation:
             self._target(hardware)
 
     def _target(self, hardware: Hardware) -> Target | None:
-        return choose_target(hardware.device, hardware.memory, hardware.torch_version, hardware.devices)
+        return choose_target(hardware.device, hardware.memory, hardware.torch_version, hardware.devices, self.cards)
 
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())

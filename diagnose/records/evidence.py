@@ -75,6 +75,8 @@ class Precision:
     is_mixed: bool = False  # It asked for autocast on its device, which was left off.
     scales_loss: bool = False
     has_flash_attention: bool = False
+    asks_for_tf32: bool = False
+    is_compiled: bool = False
 
 
 # What the hooks of an adapter let a rehearsal see or stand in for.

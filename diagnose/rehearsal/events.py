@@ -218,6 +218,13 @@ class WorstBatch(Event):
 
 
 @dataclass
+class Collating(Event):
+    """Lasts while a survey has the job read and collate one whole batch."""
+
+    survey: Survey
+
+
+@dataclass
 class Shuffle(Event):
     rows: int
 
@@ -359,6 +366,7 @@ class Training(Event):
     tokenizer: Any = None
     most_batches: int | None = None  # Where the number of steps is set.
     passes_batches_on: bool = False  # No code of the user's lies between the collator and the loss.
+    may_end_early: bool = False  # By a metric or by the clock.
 
 
 class Scheduled(Event):

@@ -15,6 +15,7 @@ from . import (
     resume_missing,
     save_crashes,
     saved_too_early,
+    time_limit,
     tokenizer_not_saved,
     weights_left_out,
 )
@@ -24,6 +25,7 @@ from .summary import describe
 _RULES = (
     *(save_crashes, never_saved, saved_too_early, live_snapshot, weights_left_out, tokenizer_not_saved),
     *(names_mismatch, reload_differs, load_crashes, resume_missing, resume_incomplete, disk_full, overwrites_earlier),
+    time_limit,
 )
 
 

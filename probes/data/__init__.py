@@ -14,6 +14,7 @@ from . import (
     padding_unmasked,
     rows_dropped,
     sorted_by_class,
+    starves_gpu,
     text_cut,
     token_out_of_range,
     wrong_tokenizer,
@@ -22,7 +23,7 @@ from .sets import data_of, trains, why_not_the_users
 
 _RULES = (
     *(eval_in_training, class_ids_differ, sorted_by_class, token_out_of_range, wrong_tokenizer, double_bos),
-    *(padding_unmasked, text_cut, rows_dropped, chat_roles),
+    *(padding_unmasked, text_cut, rows_dropped, chat_roles, starves_gpu),
 )
 
 

@@ -14,7 +14,7 @@ from diagnose.privacy import shareable
 from diagnose.privacy.texts import HIDDEN
 from diagnose.records.result import Result
 
-from .. import words
+from .. import timing, words
 from . import device, diffs, host, learning, placement, profile
 from .shapes import Figure
 from .verdict import verdict_of
@@ -55,7 +55,7 @@ def _page() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(prose=_prose, diff_rows=diffs.rows, sentence=words.sentence)
-    environment.globals.update(words=words, hidden=HIDDEN)
+    environment.globals.update(words=words, timing=timing, hidden=HIDDEN)
     return environment.get_template("page.html")
 
 

@@ -35,9 +35,10 @@ def _checkpoint(rehearsal: Rehearsal) -> None:
 
 def _device(rehearsal: Rehearsal) -> None:
     if rehearsal.device:
-        from diagnose.rehearsal.recorders import device
+        from diagnose.rehearsal.recorders import device, timing
 
         device.start(rehearsal, rehearsal.device)
+        timing.start(rehearsal, rehearsal.device)
 
 
 def _outline(rehearsal: Rehearsal) -> None:

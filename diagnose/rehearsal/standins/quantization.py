@@ -45,6 +45,11 @@ class StateOnly(torch.optim.Optimizer):  # type: ignore[misc]
         self._paged = "paged" in name.lower()
         self._full_precision = set(map(id, full_precision))
 
+    @property
+    def state_bytes(self) -> float:
+        """For each element of a parameter."""
+        return self._count * self._bits / 8
+
     def step(self, closure: Any = None) -> None:
         for parameter in (each for group in self.param_groups for each in group["params"]):
             if parameter.grad is not None and parameter not in self.state:

@@ -28,8 +28,14 @@ def _trace(hooks: Hooks, device: Tracer, micro_batches: int) -> None:
     @hooks.wrap(Accelerator, "_do_sync")
     def sync_early(original: Any, self: Any) -> None:
         original(self)
+        device.workload.accumulation = self.gradient_accumulation_steps
         if self.step % micro_batches == 0:
             self.gradient_state._set_sync_gradients(True)
+
+    @hooks.wrap(Accelerator, "prepare_data_loader")
+    def share_out(original: Any, *args: Any, **kwargs: Any) -> Any:
+        device.workload.reads_for_all_ranks = True
+        return original(*args, **kwargs)
 
     @hooks.wrap(accelerate.utils.memory, "clear_device_cache")
     def clear(original: Any, *args: Any, **kwargs: Any) -> None:

@@ -120,6 +120,8 @@ class Fits:
         fit = LightningFit(code.recall(trainer), accumulation)
         run = self._latest = Run(site=code.site(), lightning=fit)
         training = on.Training(run, most_batches=trainer.max_steps * accumulation if trainer.max_steps > 0 else None)
+        stoppers = (self._package.callbacks.EarlyStopping, self._package.callbacks.Timer)
+        training.may_end_early = any(isinstance(each, stoppers) for each in trainer.callbacks)
         trainer.callbacks.append(callback := self._callback(self._hooks, self._rehearsal, run))
         with self._rehearsal.events.during(training):
             try:

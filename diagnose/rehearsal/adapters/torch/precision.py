@@ -95,6 +95,7 @@ def install(hooks: Hooks, code: JobCode, events: Events, judge: Judge, device: T
             return lambda later: torch.compile(later, **options)
         if not code.called_by_user():
             return model
+        precision.is_compiled |= not options.get("disable")
         try:
             compiling.check_options(judge.target, **options)
         except RuntimeError as error:

@@ -75,6 +75,8 @@ class Arguments:
             Trial(self._code.files, self._events, self._judge, original, written, replaced).run()
         precision.is_mixed |= bool(written.get("fp16") or written.get("bf16"))
         precision.scales_loss |= bool(written.get("fp16"))
+        precision.asks_for_tf32 |= bool(written.get("tf32"))
+        precision.is_compiled |= bool(written.get("torch_compile"))
 
     def install(self, hooks: Hooks, evidence: Evidence) -> None:
         hooks.wrap(transformers.TrainingArguments, "__post_init__")(self._on_a_cpu)

@@ -49,7 +49,7 @@ class Planner(TrainerCallback):  # type: ignore[misc]
     ) -> None:
         self._hooks, self._evidence, self._shadow = hooks, evidence, shadow
         self._run, self._resumes, self._first_step = len(evidence.runs), bool(resume), 0
-        self._stops_early = any(isinstance(each, EarlyStoppingCallback) for each in trainer.callback_handler.callbacks)
+        self.stops_early = any(isinstance(each, EarlyStoppingCallback) for each in trainer.callback_handler.callbacks)
         if asked := resume or (resume is None and trainer.args.resume_from_checkpoint):
             with hooks.observing("the checkpoint to resume from"):
                 resuming = self._describe(asked, trainer.args.output_dir)
@@ -91,7 +91,7 @@ class Planner(TrainerCallback):  # type: ignore[misc]
         if strategy in ("steps", "epoch") and schedule and not schedule.is_made_up:
             every = int((state.save_steps if strategy == "steps" else schedule.steps_per_epoch) or total)
             plan.overwritten = [name for at, name in earlier.items() if at == total or (at < total and not at % every)]
-            if not self._stops_early:
+            if not self.stops_early:
                 plan.count = max(math.ceil(total / every) - self._first_step // every, 1)
         return plan
 

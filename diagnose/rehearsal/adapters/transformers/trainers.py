@@ -26,7 +26,7 @@ _RECORDED_ARGUMENTS = (
     *("per_device_train_batch_size", "per_device_eval_batch_size", "eval_accumulation_steps", "optim", "fp16", "bf16"),
     *("activation_checkpointing", "gradient_checkpointing", "torch_empty_cache_steps", "auto_find_batch_size"),
     *("num_generations", "steps_per_generation", "max_completion_length", "precompute_ref_log_probs"),
-    *("use_vllm", "vllm_enable_sleep_mode"),
+    *("num_iterations", "use_vllm", "vllm_enable_sleep_mode"),
     "ddp_find_unused_parameters",
 )
 _BATCH_METHODS = ("compute_loss", "training_step", "prediction_step", "_prepare_inputs")

@@ -89,7 +89,8 @@ def install(
         has_own_code = any(map(code.function_site, (self.compute_loss, self.model.forward))) or self.compute_loss_func
         self.add_callback(shortener := _Shortener(hooks, mode, evidence, events, run, ranks))
         self.add_callback(planner)
-        with events.during(Training(run, tokenizer, horizon if horizon > 0 else None, not has_own_code)):
+        training = Training(run, tokenizer, horizon if horizon > 0 else None, not has_own_code, planner.stops_early)
+        with events.during(training):
             try:
                 return original(self, resume_from_checkpoint, *args, **kwargs)
             finally:

@@ -39,7 +39,8 @@ class TracedLoops(Loops):
         self._active.append(loop)
         try:
             for item in itertools.repeat(None) if items is None else items:
-                if turns and self._is_settled(loop, turns, first_pass, first_step):
+                is_phase = loop.names_things and isinstance(item, str)  # As in `for phase in ("train", "val")`.
+                if turns and not is_phase and self._is_settled(loop, turns, first_pass, first_step):
                     self._evidence.shortened = True
                     self._extrapolate(loop, turns, site)
                     return
@@ -48,6 +49,7 @@ class TracedLoops(Loops):
                 ran_model = bool(turns)
                 placeholder = self._ledger.add(0) if ran_model else len(self._ledger.sizes)
                 sections.loop = site
+                loop.turns += 1
                 sections.batch_is_new |= ran_model
                 yield item
                 loop.trained_turns += count(Backward) > backward

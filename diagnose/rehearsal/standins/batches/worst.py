@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from torch.utils.data import IterableDataset, SequentialSampler
@@ -13,7 +14,7 @@ from diagnose.memory.device.trace import CONSTANT, Batch, Survey
 from diagnose.records.evidence import Built, Evidence
 from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.core.tensors import cost_of, shape_of
-from diagnose.rehearsal.events import EvaluationLoop, Training, WorstBatch
+from diagnose.rehearsal.events import Collating, EvaluationLoop, Training, WorstBatch
 from diagnose.rehearsal.standins.batches.row_lengths import row_lengths
 from diagnose.rehearsal.standins.batches.survey import records_of, survey_rows, within_time
 
@@ -57,7 +58,12 @@ class WorstBatches:
         is_known = not (evidence.rows_unseen or evidence.lengths_estimated or evidence.order_unseeded)
         survey.seeded = is_known and _is_seeded(iterator._index_sampler)
         whole = len(order) < most or (survey.seeded and most == self._horizon)
-        rows = survey_rows(survey, order, lengths, collate, whole)
+
+        def announced(rows: list[int]) -> Any:
+            with self._events.during(Collating(survey)) if len(rows) == len(first) else nullcontext():
+                return collate(rows)
+
+        rows = survey_rows(survey, order, lengths, announced, whole)
         return (collate(rows) for _ in order)
 
     def _from_stream(self, original: Any, iterator: Any, survey: Survey) -> Iterator[Any]:
@@ -66,7 +72,8 @@ class WorstBatches:
         rows = getattr(iterator._index_sampler, "batch_size", None) if iterator._auto_collation else None
         try:
             for number in within_time(range(1, most + 1), _STREAM_SECONDS):
-                batch = original(iterator)
+                with self._events.during(Collating(survey)):
+                    batch = original(iterator)
                 batches.append(Batch(number, shape_of(batch, rows)))
                 if worst is None or cost_of(batches[-1].shape) > cost_of(survey.worst.shape):
                     worst, survey.worst = batch, batches[-1]

@@ -88,7 +88,8 @@ def _attention(tracer: Tracer) -> Callable[..., Any]:
             if spare := -mask.shape[-1] % 8:
                 mask = torch.nn.functional.pad(mask, (0, spare))[..., :-spare]
             mask = mask.expand(*query.shape[:3], key.shape[2])
-        return _Fused.apply(query, key, value, mask, tracer, kernel).transpose(1, 2)
+        output = _Fused.apply(query, key, value, mask, tracer, kernel)
+        return tracer.workload.attention(output, query, key, kernel, is_causal).transpose(1, 2)
 
     return attend
 
@@ -103,7 +104,8 @@ def unpadded_attention(tracer: Tracer) -> Callable[..., Any]:
                 tracer.refuse_type("flash", RuntimeError("flash attention takes float16 or bfloat16, and gets float32"))
                 return _Fused.apply(query, key, value, None, tracer, "flash"), None
         parts = (each.bfloat16() if each.dtype == torch.float32 else each for each in (query, key, value))
-        return _Fused.apply(*parts, None, tracer, "flash"), None
+        output = _Fused.apply(*parts, None, tracer, "flash")
+        return tracer.workload.attention(output, query, key, "flash", getattr(module, "is_causal", False)), None
 
     return attend
 

@@ -24,6 +24,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, inputs: Any, tracer: Tracer, shape: tuple[int, int], bits: int) -> Any:
         context.layer = tracer, shape, inputs.dtype
+        tracer.workload.quantized_product(inputs, shape)
         rows = inputs.shape[:-1]
         if bits == 8:
             context.inputs = inputs.detach()
@@ -37,6 +38,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         tracer, shape, dtype = context.layer
+        tracer.workload.unpacking(shape, dtype)
         return gradient.to(dtype) @ tracer.blank(shape, dtype), None, None, None
 
 

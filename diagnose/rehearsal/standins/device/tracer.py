@@ -15,6 +15,7 @@ from diagnose.rehearsal.core import JobCode, Judge
 from diagnose.rehearsal.standins.device.ledger import Ledger
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
+from diagnose.rehearsal.standins.workload import Workload
 
 _MATRIX_PRODUCTS = frozenset(("mm", "addmm", "bmm", "baddbmm", "_grouped_mm"))
 _OF_ONE_TYPE = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm", "baddbmm", "convolution")}
@@ -38,6 +39,7 @@ class Tracer(Weightless):
         self.target = target
         self.trace = Trace(self.target)
         self.ledger = Ledger(self.trace)
+        self.workload = Workload()
         # Where results go: to the device, to the host, or (None) to wherever an input is.
         self.on_device: bool | None = True if self.target.kind == "cpu" else None
         self.in_use = False  # Something has been put on the device.
@@ -93,6 +95,7 @@ class Tracer(Weightless):
         return tensor
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.workload.dispatches += 1
         if not self.is_one_rank:
             return super().__torch_dispatch__(function, types, args, kwargs)
         # DTensor works out its shards' shapes on fake tensors, which are no allocations.
@@ -121,7 +124,10 @@ class Tracer(Weightless):
             return self._in_one_type(operation, args, kwargs, tensors)
         result = super().run(operation, args, kwargs, tensors, key)
         ledger = self.ledger
-        if operation.in_place or not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
+        if not (any(map(ledger.number, tensors)) if self.on_device is None else self.on_device):
+            return result
+        self.workload.note(operation, key, args, kwargs, tensors, result)
+        if operation.in_place:
             return result
         for tensor in tensors_of(result):
             if not (tensor.is_meta or tensor.is_sparse):
