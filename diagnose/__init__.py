@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from diagnose.api import Diagnose, Report, check
+    from diagnose.api import Diagnose, PlanReport, Report, check, plan
     from diagnose.records.errors import UsageError
 
-__all__ = ["Diagnose", "Report", "UsageError", "check"]
+__all__ = ["Diagnose", "PlanReport", "Report", "UsageError", "check", "plan"]
 
 
 def __getattr__(name: str) -> Any:

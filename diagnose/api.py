@@ -2,15 +2,18 @@
 
 import html
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from diagnose.engine.html_file import write_html
+from diagnose.engine.html_file import write_html, write_page
 from diagnose.engine.live import check_trainer, is_trainer
-from diagnose.engine.registry import render
+from diagnose.engine.planning.devices import split_names
+from diagnose.engine.planning.planner import Planner
+from diagnose.engine.registry import render, render_plan
 from diagnose.engine.session import Choices, Plan, Session
 from diagnose.privacy import Disclosure, made_private, shareable
+from diagnose.records.device_plan import DevicePlan
 from diagnose.records.errors import ExitCode, UsageError
 from diagnose.records.result import Result
 from diagnose.secrets import remember_arguments
@@ -20,20 +23,12 @@ listeners: list[Callable[[Result], None]] = []  # The pytest plugin's, while a t
 _CHANGES_WITH_EACH_TEST = "PYTEST_CURRENT_TEST"
 
 
-class CheckOptions(TypedDict, total=False):
-    """As the options of `diagnose check`."""
-
-    device: str
-    memory: str
+class _JobOptions(TypedDict, total=False):
     devices: int
     launcher: str | os.PathLike[str]
     python: str | os.PathLike[str]
     ram: str
-    disk: str
     torch_version: str
-    static: bool
-    select: Sequence[str]
-    ignore: Sequence[str]
     timeout: float
     substitute: Mapping[str, str | os.PathLike[str]]
     model: str
@@ -41,10 +36,29 @@ class CheckOptions(TypedDict, total=False):
     batch_size: int
     seq_len: int
     target_len: int
-    mode: str
     trust_remote_code: bool
     allow_unguarded: bool
     include_data: bool
+
+
+class CheckOptions(_JobOptions, total=False):
+    """As the options of `diagnose check`."""
+
+    device: str
+    memory: str
+    disk: str
+    static: bool
+    select: Sequence[str]
+    ignore: Sequence[str]
+    mode: str
+
+
+class PlanOptions(_JobOptions, total=False):
+    """As the options of `diagnose plan`."""
+
+    device: str | Sequence[str]
+    price: Mapping[str, float]
+    private: bool
 
 
 class Report(Result):
@@ -76,13 +90,32 @@ class Report(Result):
         return f"<Report of {self.input!r}: {', '.join(said) or 'passed'}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """A frame keeps the report's styles and the notebook's apart."""
-        frame = (
-            '<iframe title="The report of diagnose" sandbox="allow-scripts" '
-            'style="width:100%;height:42rem;border:0;resize:vertical" '
-            f'srcdoc="{html.escape(render("html", [self]))}"></iframe>'
-        )
-        return {"text/plain": str(self), "text/html": frame}
+        return {"text/plain": str(self), "text/html": _framed(render("html", [self]))}
+
+
+class PlanReport(DevicePlan):
+    """The outcome of a plan, with the fields of `--format json`."""
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        write_page(render_plan("html", self), Path(path))
+
+    def __str__(self) -> str:
+        return render_plan("text", self)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self.input!r}: {', '.join(f'{row.device} {row.verdict}' for row in self.devices)}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": str(self), "text/html": _framed(render_plan("html", self))}
+
+
+def _framed(page: str) -> str:
+    """A frame keeps the report's styles and the notebook's apart."""
+    return (
+        '<iframe title="The report of diagnose" sandbox="allow-scripts" '
+        'style="width:100%;height:42rem;border:0;resize:vertical" '
+        f'srcdoc="{html.escape(page)}"></iframe>'
+    )
 
 
 class Diagnose:
@@ -95,31 +128,31 @@ class Diagnose:
     def check(self, job: object, arguments: Sequence[str] = (), **options: Unpack[CheckOptions]) -> Report:
         """See `diagnose.check`."""
         __tracebackhide__ = True  # Or pytest would print the arguments, which may hold a secret.
-        if isinstance(arguments, str):
-            raise TypeError(f"arguments must be a list of words, such as {arguments.split()!r}.")
-        remember_arguments(map(str, arguments))
-        values = _checked(options)
+        source = _source_of("check", job, arguments, options)
+        values = _checked("check", CheckOptions.__annotations__, options)
         disclosure = Disclosure(include_data=values.pop("include_data", False))
         plan = Plan(Choices(**values), Path.cwd())
-        if isinstance(job, str | os.PathLike):
-            result = self._current().check(plan, os.fspath(job), list(map(str, arguments)))
-        elif isinstance(job, list | tuple):
-            command = list(map(str, [*job, *arguments]))
-            remember_arguments(command)
-            result = self._current().check(plan, None, command)
-        elif is_trainer(job):
-            if plan.choices.python:
-                raise UsageError("A live Trainer is checked in the interpreter that made it. Leave out `python`.")
-            result = check_trainer(self._current(), plan, job, arguments)
-        else:
-            raise TypeError(
-                f"check() takes a path or a transformers Trainer, or a command as a list, and got {type(job).__name__}."
-            )
+        session = self._current()
+        result = session.check(plan, *source) if source else check_trainer(session, plan, job, arguments)
         if result.error:
             raise UsageError(result.error)
         for listener in listeners:
             listener(result)
         return Report(**vars(shareable(disclosure.applied_to(result))))
+
+    def plan(self, job: object, arguments: Sequence[str] = (), **options: Unpack[PlanOptions]) -> PlanReport:
+        """See `diagnose.plan`."""
+        __tracebackhide__ = True
+        source = _source_of("plan", job, arguments, options)
+        values = _checked("plan", PlanOptions.__annotations__, options)
+        disclosure = Disclosure(values.pop("private", False), values.pop("include_data", False))
+        names, prices = split_names(values.pop("device", [])), values.pop("price", [])
+        planner = Planner(Choices(**values), names, prices, Path.cwd(), disclosure)
+        if source is None and arguments:
+            raise UsageError("A live Trainer has no command line, so leave out arguments.")
+        session = self._current()
+        planned = planner.plan_input(session, *source) if source else planner.plan_trainer(session, job)
+        return PlanReport(**vars(planned))
 
     def _current(self) -> Session:
         """A job gets the environment of the process that rehearses it, so that must be today's."""
@@ -151,10 +184,42 @@ def check(job: object, arguments: Sequence[str] = (), **options: Unpack[CheckOpt
         return diagnose.check(job, arguments, **options)
 
 
-def _checked(options: CheckOptions) -> dict[str, Any]:
-    known = CheckOptions.__annotations__
+def plan(job: object, arguments: Sequence[str] = (), **options: Unpack[PlanOptions]) -> PlanReport:
+    """Compare devices for a job: whether it fits, the smallest change that makes it fit, the time and the cost.
+
+    `job` and `arguments` are as for `check`, and the options are those of `diagnose plan`: `device` is a list of
+    names, and `price` maps some of them to what one GPU costs an hour.
+    Raises `UsageError` for bad options or unreadable input.
+    """
+    __tracebackhide__ = True
+    with Diagnose() as diagnose:
+        return diagnose.plan(job, arguments, **options)
+
+
+def _source_of(
+    function: str, job: object, arguments: Sequence[str], options: _JobOptions
+) -> tuple[str | None, list[str]] | None:
+    """The job's file and its arguments, or no file and its command. None for a live Trainer."""
+    __tracebackhide__ = True
+    if isinstance(arguments, str):
+        raise TypeError(f"arguments must be a list of words, such as {arguments.split()!r}.")
+    words = list(map(str, [*job, *arguments] if isinstance(job, list | tuple) else arguments))
+    remember_arguments(words)
+    if isinstance(job, str | os.PathLike):
+        return os.fspath(job), words
+    if isinstance(job, list | tuple):
+        return None, words
+    if not is_trainer(job):
+        kind = type(job).__name__
+        raise TypeError(f"{function}() takes a path or a transformers Trainer, or a command as a list, and got {kind}.")
+    if options.get("python"):
+        raise UsageError("A live Trainer is checked in the interpreter that made it. Leave out `python`.")
+    return None
+
+
+def _checked(function: str, known: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := sorted(options.keys() - known.keys()):
-        raise TypeError(f"check() has no option {unknown[0]!r}. It has: {', '.join(known)}.")
+        raise TypeError(f"{function}() has no option {unknown[0]!r}. It has: {', '.join(known)}.")
     values: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name, value in values.items():
         if known[name] in (int, float):
@@ -162,8 +227,14 @@ def _checked(options: CheckOptions) -> dict[str, Any]:
                 raise UsageError(f"{name} must be a {'whole ' * (known[name] is int)}number above 0, and is {value!r}.")
         elif name == "substitute":
             values[name] = [f"{hub_name}={os.fspath(path)}" for hub_name, path in value.items()]
-        elif name in ("select", "ignore"):
-            values[name] = [value] if isinstance(value, str) else value
+        elif name == "price":
+            if not isinstance(value, Mapping):
+                raise UsageError(f"price must map devices to prices, such as {{'a100': 1.5}}, and is {value!r}.")
+            values[name] = [(str(device), price) for device, price in value.items()]
+        elif known[name] in (Sequence[str], str | Sequence[str]):
+            values[name] = list(
+                map(str, value if isinstance(value, Iterable) and not isinstance(value, str) else [value])
+            )
         elif known[name] is bool:
             if not isinstance(value, bool):
                 raise UsageError(f"{name} must be True or False, and is {value!r}.")

@@ -17,7 +17,7 @@ from diagnose.records.errors import ExitCode, UsageError
 from diagnose.secrets import redact, remember_arguments
 
 # Each a function in the module of its name. `--help` imports them all, so they import their work only when run.
-_COMMANDS = ("check", "explain", "init", "profile", "report", "reproduce", "rule")
+_COMMANDS = ("check", "explain", "init", "plan", "profile", "report", "reproduce", "rule")
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Nearly all are made by imports and by parsing, and stay.
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Protocol
 
 from diagnose.engine.assess import Assessor, Found, apply_rules
 from diagnose.engine.coverage import coverage_of
@@ -28,8 +29,20 @@ from diagnose.records.evidence import Evidence, Site
 from diagnose.records.result import Finding, ProbeResult, Result
 from diagnose.rehearsal.modes import MODES, ModeName
 from diagnose.rehearsal.protocol import Reply
-from diagnose.runner.client import DEFAULT_TIMEOUT, Rehearser
+from diagnose.runner.client import DEFAULT_TIMEOUT
 from diagnose.secrets import remember, remember_arguments
+
+
+class Rehearses(Protocol):
+    def rehearse_together(
+        self,
+        job: Job,
+        modes: Sequence[ModeName | Sampling],
+        timeout: float,
+        substitutes: Mapping[str, str],
+        target: Target | None,
+    ) -> list[Reply]:
+        """One reply for each mode or sample."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +105,7 @@ def _why_not_applicable(probe: Probe, case: Case) -> str | None:
 @dataclass(frozen=True)
 class Checker:
     probes: Sequence[Probe]
-    rehearser: Rehearser | None  # None for the static pass alone.
+    rehearser: Rehearses | None  # None for the static pass alone.
     options: Options = field(default_factory=Options)
     progress: Callable[[str], None] = lambda _: None
     preview: Callable[[Sequence[Finding]], None] = lambda _: None
@@ -101,16 +114,13 @@ class Checker:
         def wanted(found: Found, site: Site | None) -> bool:
             return self.options.selection.includes(found.rule.code) and not is_silenced(job, site, found.rule.code)
 
-        if recipe := recipe_of(job):
-            job = recipe.job(job, self.options.target)  # A tool's defaults may depend on it.
-        remember(secrets_of(job))
-        remember_arguments(job.arguments)
+        job = self.admitted(job)
         program = Program(job)
         repair = Repair(job, apply_rules(self.probes, Case(program, Evidence())), None, wanted)
         if self.rehearser:
             self.preview(shown := _findings(job, repair))
             self.progress(f"rehearsing {job.name}")
-            assessor = Assessor(self.probes, self._rehearse, self._wants_restart)
+            assessor = Assessor(self.probes, self.rehearse, self._wants_restart)
             repair = Repair(job, assessor.assess(job), assessor, wanted, self.progress)
             self.preview(_ahead_of_fixes(_findings(job, repair), repair, shown))
         repair.run()
@@ -123,7 +133,15 @@ class Checker:
         add_figures(result, self.probes, repair)
         return replace(without_secrets(repair.sorter.noted_in(result)), diff=result.diff)  # `--diff` must be exact.
 
-    def _rehearse(self, program: Program, mode: ModeName, measures: bool) -> Case:
+    def admitted(self, job: Job) -> Job:
+        """The job as it is for the target. From here on, its secrets are masked."""
+        if recipe := recipe_of(job):
+            job = recipe.job(job, self.options.target)  # A tool's defaults may depend on it.
+        remember(secrets_of(job))
+        remember_arguments(job.arguments)
+        return job
+
+    def rehearse(self, program: Program, mode: ModeName, measures: bool) -> Case:
         timeout = self.options.timeout
         if mode is ModeName.FULL_SHAPE:
             self.progress("rehearsing on the full-shape model")
@@ -151,7 +169,7 @@ class Checker:
         sampler = Sampler(program, self._measure, self.progress)
         study = sampler.study(first, evidence, machine.source, target) if first else None
         if study:
-            study.trace = trace_for(study, trace, partial(self._trace, program.job))
+            study.trace = trace_for(study, trace, partial(self.trace, program.job))
         outline = next((reply.outline for reply in replies if reply.outline), None)
         typed = trace or (self._trace_types(program.job, evidence) if measures and not outline else None)
         return Case(
@@ -167,7 +185,7 @@ class Checker:
         if target.kind == "ipu" or not any(each.wants_types and each.wants_types(evidence) for each in self.probes):
             return None
         self.progress("rehearsing in the real precision")
-        return self._trace(job, target)
+        return self.trace(job, target)
 
     def _run(self, job: Job, wanted: Sequence[ModeName | Sampling], timeout: float) -> list[Reply]:
         assert self.rehearser
@@ -176,7 +194,7 @@ class Checker:
     def _measure(self, job: Job, samplings: Sequence[Sampling]) -> list[SampledRun]:
         return [reply.sampled for reply in self._run(job, samplings, self.options.timeout) if reply.sampled]
 
-    def _trace(self, job: Job, target: Target) -> Trace | None:
+    def trace(self, job: Job, target: Target) -> Trace | None:
         assert self.rehearser
         options = self.options
         (reply,) = self.rehearser.rehearse_together(job, [ModeName.TRACE], options.timeout, options.substitutes, target)
@@ -199,7 +217,7 @@ class Checker:
             for fix in fixes:
                 fix.applied = True
 
-    def _coverage(self, probe: Probe, case: Case) -> Coverage:
+    def coverage(self, probe: Probe, case: Case) -> Coverage:
         if not self._is_selected(probe):
             return Coverage("skipped", "not selected")
         is_named = case.target is not None and not case.target.is_here
@@ -212,13 +230,13 @@ class Checker:
         return coverage_of(probe, case)
 
     def _status(self, probe: Probe, case: Case, findings: Sequence[Finding], repair: Repair) -> ProbeResult:
-        coverage = self._coverage(probe, case)
+        coverage = self.coverage(probe, case)
         has_failed = any(finding.remains and finding.probe == probe.name for finding in findings)
         details = list(coverage.details)
         if repair.patch.edits:
             is_written = any(finding.fix and finding.fix.applied for finding in findings)
             state = repair.to_be_written if is_written else repair.states[0]
-            on_disk = None if state is repair.state else self._coverage(probe, state.case)
+            on_disk = None if state is repair.state else self.coverage(probe, state.case)
             details = labelled_details(coverage, on_disk, has_failed=has_failed, is_written=is_written)
         reason = coverage.reason if coverage.status == "inconclusive" or not has_failed else None
         return ProbeResult(probe.name, "failed" if has_failed else coverage.status, reason, details)

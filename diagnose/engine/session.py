@@ -1,8 +1,8 @@
 """From what a user asks for to Results, for the command, the Python API and the pytest plugin alike."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -141,12 +141,15 @@ class Session:
         return result
 
     def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
-        if not plan.choices.static:
-            self.rehearser = self.rehearser or Rehearser()
-            self.rehearser.allows_unguarded = plan.choices.allow_unguarded
-        rehearser = None if plan.choices.static else self.rehearser
-        try:
+        with nullcontext() if plan.choices.static else self.rehearsing(plan.choices.allow_unguarded) as rehearser:
             return Checker(plan.probes, rehearser, options, self.progress, self.preview).check(job)
+
+    @contextmanager
+    def rehearsing(self, allows_unguarded: bool) -> Iterator[Rehearser]:
+        self.rehearser = self.rehearser or Rehearser()
+        self.rehearser.allows_unguarded = allows_unguarded
+        try:
+            yield self.rehearser
         except BaseException:
             self.close()  # The next check would get this one's late reply.
             raise

@@ -1,0 +1,1 @@
+"""`diagnose plan`: one job on several devices."""

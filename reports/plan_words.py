@@ -1,0 +1,203 @@
+"""The wording of a plan, which the terminal and the page share."""
+
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from diagnose.records.device_plan import Change, DevicePlan, Row, Verdict
+from diagnose.records.sizes import GIB
+
+from .words import count, sentence
+
+VERDICTS: dict[Verdict, str] = {
+    "fits": "fits",
+    "may_not_fit": "may not fit",
+    "does_not_fit": "too big",
+    "refused": "refused",
+    "unknown": "unknown",
+}
+ALTERS_LEARNING = "*"
+NOTHING = "-"
+
+
+class Cells(NamedTuple):
+    device: str
+    verdict: str
+    memory: str
+    batch: str
+    letter: str  # Of its change, with the mark of one that alters what is learnt.
+    change: str
+    time: str
+    cost: str
+
+
+@dataclass
+class Lettered:
+    letter: str
+    change: Change
+    devices: list[str]
+
+    @property
+    def mark(self) -> str:
+        return self.letter + ALTERS_LEARNING * self.change.alters_learning
+
+
+def duration(seconds: float) -> str:
+    for unit, size, fewest in (("d", 86400, 3), ("h", 3600, 1.5), ("min", 60, 1.5)):
+        if (number := seconds / size) >= fewest:
+            return f"{number:,.{int(number < 9.95)}f} {unit}"
+    return f"{seconds:.{0 if seconds >= 9.95 else 1 if seconds >= 0.095 else 3}f} s"
+
+
+def money(amount: float) -> str:
+    return "<0.01" if 0 < amount < 0.005 else f"{amount:,.{2 * (amount < 99.995)}f}"
+
+
+def gibibytes(size: int) -> str:
+    return f"{size / GIB:,.{int(size < 99.95 * GIB)}f}"
+
+
+def in_full(change: Change, row: Row) -> str:
+    spread = [f"Run it on {change.gpus} GPUs, which multiplies the rows of a step."] * (change.gpus != row.gpus)
+    return " ".join([*spread, *(fix.summary for fix in change.fixes)])
+
+
+def lettered(plan: DevicePlan) -> dict[str, Lettered]:
+    """By device. Those that need the same edits share a letter."""
+    known: dict[object, Lettered] = {}
+    found = {}
+    for row in plan.devices:
+        if change := row.change:
+            key = change.label, change.gpus, *((fix.summary, fix.diff) for fix in change.fixes)
+            rounds, place = divmod(len(known), len(string.ascii_uppercase))
+            found[row.device] = known.setdefault(
+                key, Lettered(string.ascii_uppercase[place] * (rounds + 1), change, [])
+            )
+            found[row.device].devices.append(row.device)
+    return found
+
+
+def changes(plan: DevicePlan) -> Iterator[tuple[Lettered, str]]:
+    letters = lettered(plan)
+    for row in plan.devices:
+        if (each := letters.get(row.device)) and each.devices[0] == row.device:
+            yield each, in_full(each.change, row)
+
+
+def _time(row: Row) -> str:
+    if row.time is None:
+        return NOTHING
+    if row.time.total_seconds is None:
+        return f"{duration(row.time.step_seconds)}/step"
+    return duration(row.time.total_seconds)
+
+
+def time_range(row: Row) -> str:
+    bounds = row.time and (row.time.range_seconds or row.time.step_range_seconds)
+    return " to ".join(map(duration, bounds or ()))
+
+
+def cells(plan: DevicePlan) -> Iterator[tuple[Row, Cells]]:
+    letters = lettered(plan)
+    for row in plan.devices:
+        need, letter = row.footprint, letters.get(row.device)
+        lacks_change = row.verdict not in ("fits", "unknown")
+        yield (
+            row,
+            Cells(
+                f"{row.gpus} x " * (row.gpus > 1) + row.device,
+                VERDICTS[row.verdict],
+                f"{gibibytes(need.needed_bytes)}/{gibibytes(need.room_bytes)}" if need else NOTHING,
+                f"{need.largest_batch:,}" if need and need.largest_batch is not None else NOTHING,
+                letter.mark if letter else "",
+                row.change.label if row.change else "none found" if lacks_change else "",
+                _time(row),
+                money(row.cost.total) if row.cost and row.cost.total is not None else NOTHING,
+            ),
+        )
+
+
+def _and(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def headline(plan: DevicePlan) -> str:
+    rows = plan.devices
+    fitting = sum(row.verdict == "fits" for row in rows)
+    changed = sum(row.change is not None for row in rows)
+    unknown = sum(row.verdict == "unknown" for row in rows)
+    if unknown == len(rows):
+        return "Whether it fits is not known."
+    if fitting == len(rows):
+        return f"It fits as it stands on {rows[0].device if fitting == 1 else f'all {fitting} devices'}."
+    text = f"It fits as it stands on {fitting or 'none'} of {count(len(rows), 'device')}"
+    text += f", and with a change on {changed}{' more' * bool(fitting)}" * bool(changed)
+    return f"{text}." + f" For {unknown} it is not known." * bool(unknown)
+
+
+def best(plan: DevicePlan) -> Iterator[str]:
+    """Among those on which it learns the same, unless there is none."""
+    timed = [row for row in plan.devices if row.time and (row.verdict == "fits" or row.change)]
+    rows = [row for row in timed if not (row.change and row.change.alters_learning)] or timed
+    totals = [(row.time.total_seconds, row) for row in rows if row.time and row.time.total_seconds is not None]
+    costs = [(row.cost.total, row) for row in rows if row.cost and row.cost.total is not None]
+    letters = lettered(plan)
+
+    def named(row: Row) -> str:
+        return row.device + (f" with {letters[row.device].mark}" if row.change else "")
+
+    if len(totals) > 1:
+        seconds, row = min(totals, key=lambda each: each[0])
+        yield f"Fastest: {named(row)}, in {duration(seconds)} ({time_range(row)})."
+    if len(costs) > 1:
+        total, row = min(costs, key=lambda each: each[0])
+        bounds = " to ".join(map(money, (row.cost and row.cost.range) or ()))
+        alike = " that learns the same" * any(each not in rows and each.cost for each in timed)
+        yield f"Cheapest{alike}: {named(row)}, at {money(total)} ({bounds})."
+
+
+def _remarks(row: Row) -> Iterator[str]:
+    if row.reason and (row.verdict != "does_not_fit" or row.change is None):
+        yield row.reason
+    if row.unchecked:
+        yield f"the device may yet refuse the job, since {row.unchecked}"
+    if row.emulates_bfloat16:
+        yield "bfloat16 is only emulated there, which is slow. float16 is much faster"
+    if row.no_time:
+        yield f"there is no time, since {row.no_time}"
+    if row.time and row.time.no_total:
+        yield f"the time is that of one step, since {row.time.no_total}"
+    if row.time and row.time.may_end_early:
+        yield "the run may end earlier"
+    if row.time and row.time.not_counted:
+        yield f"the time leaves out {_and(row.time.not_counted)}"
+    if (time := row.time) and time.limit_seconds and (time.total_seconds or 0) > time.limit_seconds:
+        yield f"it takes longer than its time limit of {duration(time.limit_seconds)}"
+
+
+def notes(plan: DevicePlan) -> Iterator[str]:
+    """What holds for several devices is said once."""
+    said: dict[str, list[str]] = {}
+    for row in plan.devices:
+        for remark in _remarks(row):
+            said.setdefault(remark.rstrip("."), []).append(row.device)
+    for remark, devices in said.items():
+        yield sentence(f"{remark}.") if len(devices) == len(plan.devices) else f"On {_and(devices)}: {remark}."
+    spread = [f"{row.more_gpus.devices} x {row.device}" for row in plan.devices if row.more_gpus]
+    if spread:
+        yield (
+            f"Sharded, the whole model should train on {', '.join(spread)}. That is extrapolated: "
+            "--devices N traces it."
+        )
+
+
+def basis(plan: DevicePlan) -> str:
+    """How far the figures can be trusted."""
+    parts = ["Each fit was traced. The largest batch is extrapolated."] * any(row.footprint for row in plan.devices)
+    steps = [(row.time.step_seconds, row.time.step_range_seconds) for row in plan.devices if row.time]
+    if factors := [max(bounds[1] / step, step / bounds[0]) for step, bounds in steps if bounds and bounds[0]]:
+        least, most = f"{min(factors):.1f}", f"{max(factors):.1f}"
+        factor = least if least == most else f"{least} to {most}"
+        parts.append(f"Times are estimated, with the change, and may be off by a factor of {factor}.")
+    return " ".join([*parts, "For the edits, and for all else that may go wrong, run `diagnose check --device NAME`."])
