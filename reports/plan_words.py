@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from diagnose.records.device_plan import Change, DevicePlan, Row, Verdict
+from diagnose.records.durations import format_duration
 from diagnose.records.sizes import GIB
 
 from .words import count, sentence
@@ -41,13 +42,6 @@ class Lettered:
     @property
     def mark(self) -> str:
         return self.letter + ALTERS_LEARNING * self.change.alters_learning
-
-
-def duration(seconds: float) -> str:
-    for unit, size, fewest in (("d", 86400, 3), ("h", 3600, 1.5), ("min", 60, 1.5)):
-        if (number := seconds / size) >= fewest:
-            return f"{number:,.{int(number < 9.95)}f} {unit}"
-    return f"{seconds:.{0 if seconds >= 9.95 else 1 if seconds >= 0.095 else 3}f} s"
 
 
 def money(amount: float) -> str:
@@ -89,13 +83,13 @@ def _time(row: Row) -> str:
     if row.time is None:
         return NOTHING
     if row.time.total_seconds is None:
-        return f"{duration(row.time.step_seconds)}/step"
-    return duration(row.time.total_seconds)
+        return f"{format_duration(row.time.step_seconds)}/step"
+    return format_duration(row.time.total_seconds)
 
 
 def time_range(row: Row) -> str:
     bounds = row.time and (row.time.range_seconds or row.time.step_range_seconds)
-    return " to ".join(map(duration, bounds or ()))
+    return " to ".join(map(format_duration, bounds or ()))
 
 
 def cells(plan: DevicePlan) -> Iterator[tuple[Row, Cells]]:
@@ -108,7 +102,7 @@ def cells(plan: DevicePlan) -> Iterator[tuple[Row, Cells]]:
             Cells(
                 f"{row.gpus} x " * (row.gpus > 1) + row.device,
                 VERDICTS[row.verdict],
-                f"{gibibytes(need.needed_bytes)}/{gibibytes(need.room_bytes)}" if need else NOTHING,
+                f"{gibibytes(need.peak_allocated_bytes)}/{gibibytes(need.room_bytes)}" if need else NOTHING,
                 f"{need.largest_batch:,}" if need and need.largest_batch is not None else NOTHING,
                 letter.mark if letter else "",
                 row.change.label if row.change else "none found" if lacks_change else "",
@@ -149,7 +143,7 @@ def best(plan: DevicePlan) -> Iterator[str]:
 
     if len(totals) > 1:
         seconds, row = min(totals, key=lambda each: each[0])
-        yield f"Fastest: {named(row)}, in {duration(seconds)} ({time_range(row)})."
+        yield f"Fastest: {named(row)}, in {format_duration(seconds)} ({time_range(row)})."
     if len(costs) > 1:
         total, row = min(costs, key=lambda each: each[0])
         bounds = " to ".join(map(money, (row.cost and row.cost.range) or ()))
@@ -173,7 +167,7 @@ def _remarks(row: Row) -> Iterator[str]:
     if row.time and row.time.not_counted:
         yield f"the time leaves out {_and(row.time.not_counted)}"
     if (time := row.time) and time.limit_seconds and (time.total_seconds or 0) > time.limit_seconds:
-        yield f"it takes longer than its time limit of {duration(time.limit_seconds)}"
+        yield f"it takes longer than its time limit of {format_duration(time.limit_seconds)}"
 
 
 def notes(plan: DevicePlan) -> Iterator[str]:

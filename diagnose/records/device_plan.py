@@ -15,8 +15,7 @@ class Footprint:
     """On each GPU, if there are several."""
 
     peak_allocated_bytes: int
-    needed_bytes: int  # With what the allocator holds around the tensors and cannot give back.
-    room_bytes: int
+    room_bytes: int  # The device's memory, less what its driver takes.
     largest_batch: int | None  # In training, extrapolated. 0 if not even one row fits.
 
 

@@ -25,8 +25,8 @@ def _shares(row: Row) -> tuple[float, float] | None:
     """Of the need and of the room, in percent of the larger."""
     if (need := row.footprint) is None:
         return None
-    whole = max(need.needed_bytes, need.room_bytes, 1)
-    return round(100 * need.needed_bytes / whole, 1), round(100 * need.room_bytes / whole, 1)
+    whole = max(need.peak_allocated_bytes, need.room_bytes, 1)
+    return round(100 * need.peak_allocated_bytes / whole, 1), round(100 * need.room_bytes / whole, 1)
 
 
 def render(plan: DevicePlan) -> str:

@@ -8,10 +8,10 @@ from diagnose.records.result import Memory, Time
 
 def _footprint(memory: Memory) -> Footprint | None:
     device = memory.device
-    if device is None or device.room_bytes is None or device.headroom_bytes is None:
+    if device is None or device.room_bytes is None:
         return None
     largest = next((each.largest_batch for each in device.phases if each.phase == "training"), None)
-    return Footprint(device.peak_allocated_bytes, device.room_bytes - device.headroom_bytes, device.room_bytes, largest)
+    return Footprint(device.peak_allocated_bytes, device.room_bytes, largest)
 
 
 def _change(fit: Fit, gpus: int) -> Change:

@@ -62,8 +62,10 @@ class Watch:
 class _Watched(Target):
     def __getattribute__(self, name: str) -> Any:
         watch: Watch = object.__getattribute__(self, "_watch")
-        if name == "__dict__":  # A copy of it would answer unseen.
-            return watch.decide(vars)
+        if name == "__class__":  # So that `replace` makes a plain one.
+            return Target
+        if name in ("__dict__", "__reduce_ex__"):  # A copy would answer unseen.
+            return getattr(watch.decide(lambda card: card), name)
         if name not in watch.differing or sys._getframe(1).f_globals is vars(plain):  # Saving the reply asks nothing.
             return object.__getattribute__(self, name)
         return _Capability(watch) if name == "capability" else watch.decide(operator.attrgetter(name))
