@@ -9,7 +9,7 @@ from diagnose.records.device_plan import Change, DevicePlan, Row, Verdict
 from diagnose.records.durations import format_duration
 from diagnose.records.sizes import GIB
 
-from .words import count, sentence
+from .words import sentence
 
 VERDICTS: dict[Verdict, str] = {
     "fits": "fits",
@@ -17,6 +17,12 @@ VERDICTS: dict[Verdict, str] = {
     "does_not_fit": "too big",
     "refused": "refused",
     "unknown": "unknown",
+}
+_OF_ONE = {
+    "fits": "it fits as it stands",
+    "may_not_fit": "it may not fit",
+    "does_not_fit": "it does not fit",
+    "refused": "it is refused",
 }
 ALTERS_LEARNING = "*"
 NOTHING = "-"
@@ -123,9 +129,11 @@ def headline(plan: DevicePlan) -> str:
     unknown = sum(row.verdict == "unknown" for row in rows)
     if unknown == len(rows):
         return "Whether it fits is not known."
+    if len(rows) == 1:
+        return f"On {rows[0].device}, {'it fits with a change' if changed else _OF_ONE[rows[0].verdict]}."
     if fitting == len(rows):
-        return f"It fits as it stands on {rows[0].device if fitting == 1 else f'all {fitting} devices'}."
-    text = f"It fits as it stands on {fitting or 'none'} of {count(len(rows), 'device')}"
+        return f"It fits as it stands on all {fitting} devices."
+    text = f"It fits as it stands on {fitting or 'none'} of {len(rows)} devices"
     text += f", and with a change on {changed}{' more' * bool(fitting)}" * bool(changed)
     return f"{text}." + f" For {unknown} it is not known." * bool(unknown)
 
@@ -155,9 +163,11 @@ def _remarks(row: Row) -> Iterator[str]:
     if row.reason and (row.verdict != "does_not_fit" or row.change is None):
         yield row.reason
     if row.unchecked:
-        yield f"the device may yet refuse the job, since {row.unchecked}"
+        yield f"the memory is enough, but not all of the job could be checked: {row.unchecked}"
     if row.emulates_bfloat16:
         yield "bfloat16 is only emulated there, which is slow. float16 is much faster"
+    if row.waits_for_data:
+        yield "the GPU would wait for its data, so the run takes longer than is shown"
     if row.no_time:
         yield f"there is no time, since {row.no_time}"
     if row.time and row.time.no_total:
@@ -181,7 +191,7 @@ def notes(plan: DevicePlan) -> Iterator[str]:
     spread = [f"{row.more_gpus.devices} x {row.device}" for row in plan.devices if row.more_gpus]
     if spread:
         yield (
-            f"Sharded, the whole model should train on {', '.join(spread)}. That is extrapolated: "
+            f"Sharded, with the model as it is, it should fit on {', '.join(spread)}. That is extrapolated: "
             "--devices N traces it."
         )
 
@@ -189,9 +199,11 @@ def notes(plan: DevicePlan) -> Iterator[str]:
 def basis(plan: DevicePlan) -> str:
     """How far the figures can be trusted."""
     parts = ["Each fit was traced. The largest batch is extrapolated."] * any(row.footprint for row in plan.devices)
+    has_changes = any(row.change for row in plan.devices)
     steps = [(row.time.step_seconds, row.time.step_range_seconds) for row in plan.devices if row.time]
     if factors := [max(bounds[1] / step, step / bounds[0]) for step, bounds in steps if bounds and bounds[0]]:
         least, most = f"{min(factors):.1f}", f"{max(factors):.1f}"
         factor = least if least == most else f"{least} to {most}"
-        parts.append(f"Times are estimated, with the change, and may be off by a factor of {factor}.")
-    return " ".join([*parts, "For the edits, and for all else that may go wrong, run `diagnose check --device NAME`."])
+        parts.append(f"Times are estimated{', with the change,' * has_changes} and may be off by a factor of {factor}.")
+    wanted = "the edits, and for all else" if has_changes else "all else"
+    return " ".join([*parts, f"For {wanted} that may go wrong, run `diagnose check` with one --device."])

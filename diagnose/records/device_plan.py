@@ -50,8 +50,9 @@ class Row:
     footprint: Footprint | None = None
     change: Change | None = None
     more_gpus: Suggestion | None = None  # What should fit without a change to the model. It was not traced.
-    unchecked: str | None = None  # Why the device may yet refuse a job that fits.
+    unchecked: str | None = None  # Why a job that fits may yet be refused, or stop.
     emulates_bfloat16: bool = False
+    waits_for_data: bool = False  # Its loader cannot keep up, which the time leaves out.
     time: Time | None = None  # With the change, if there is one. So is the cost.
     no_time: str | None = None
     cost: Cost | None = None

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from diagnose.engine.planning.planner import Planner
@@ -19,7 +21,7 @@ JOB = changed(
     "import os\n",
     "import torch\n\nprint(torch.cuda.get_device_name())\n",
     "    per_device_train_batch_size=4,\n",
-    f"    per_device_train_batch_size=32,\n    tf32=True,\n    hub_token={TOKEN!r},\n",
+    f"    per_device_train_batch_size=16,\n    tf32=True,\n    hub_token={TOKEN!r},\n",
 )
 
 
@@ -34,11 +36,12 @@ def plan(rehearser, tmp_path):
     return run
 
 
-def test_a_plan_answers_for_each_card_as_a_check_does(plan, check, make_job, tmp_path):
+def test_a_plan_answers_for_each_card_as_a_check_does(plan, check, make_job, rehearser, tmp_path):
     job = make_job(JOB)
     before = snapshot(tmp_path)
 
-    planned = plan("old small l4 a100 rtx4090", None, "python", "train.py", prices=[("a100", 3600)])
+    with mock.patch.object(rehearser, "rehearse_together", wraps=rehearser.rehearse_together) as asked:
+        planned = plan("old small l4 a100 rtx4090", None, "python", "train.py", prices=[("a100", 3600)])
     checked = check(job, ("a100", None), selection=Selection(["device"]))
 
     old, small, _, a100, _ = planned.devices
@@ -46,7 +49,7 @@ def test_a_plan_answers_for_each_card_as_a_check_does(plan, check, make_job, tmp
     assert (old.codes, old.change.label) == (["setup-refused-argument"], "setup fix")
     assert small.change.label.startswith("batch ") and not small.change.alters_learning
     assert small.change.footprint.peak_allocated_bytes < small.footprint.room_bytes
-    assert planned.traces == 4  # Before and after the change, for the old card and for all the others.
+    assert {call.args[4].name for call in asked.call_args_list} == {"old", "small"}
     assert a100.footprint.peak_allocated_bytes == checked.memory.device.peak_allocated_bytes
     assert a100.footprint.largest_batch == checked.memory.device.phases[-1].largest_batch
     assert a100.cost.total == a100.time.total_seconds == checked.time.total_seconds

@@ -82,7 +82,7 @@ def test_the_python_call_refuses_bad_options(options, error, text):
 
 
 def test_a_device_is_listed_once_and_priced_by_any_of_its_names():
-    devices = DeviceList(["a100", "T4", "a100-40"], [("A100-40GB", "1.5")], {}).with_usual(None)
+    devices = DeviceList(["a100", "T4", "a100-40"], [("A100-40GB", "1.5")], {}).named
 
     assert [(each.label, each.price) for each in devices] == [("a100", 1.5), ("T4", None)]
 

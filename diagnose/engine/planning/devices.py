@@ -84,10 +84,13 @@ class DeviceList:
             )
         return Device(name, target)
 
+    @property
+    def named(self) -> list[Device]:
+        return list(self._devices.values())
+
     def with_usual(self, usual: Target | None) -> list[Device]:
         """`usual` is what a check would take: this machine's GPU, or the one that the job or its settings name."""
-        devices = list(self._devices.values())
         if not (usual and usual.memory and usual.kind in ("cuda", "mps")) or _card(usual) in self._devices:
-            return devices
+            return self.named
         label = next((name for name, each in presets().items() if _card(each) == _card(usual)), usual.kind)
-        return [Device(label, usual, is_named=False), *devices]
+        return [Device(label, usual, is_named=False), *self.named]

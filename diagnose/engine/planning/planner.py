@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from diagnose.engine.check import Checker, Options
+from diagnose.engine.check import Options
 from diagnose.engine.live import sources_of
 from diagnose.engine.planning.devices import Device, DeviceList, Prices
-from diagnose.engine.planning.fitting import Fit, Fitting, bearing_on_fit
+from diagnose.engine.planning.fitting import Fit, Fitting, Placed
 from diagnose.engine.planning.rows import row_of
 from diagnose.engine.planning.sharing import SharedRehearsals
 from diagnose.engine.selection import Selection
@@ -35,12 +36,7 @@ class Planner:
         """Raises UsageError for any bad option."""
         self._choices, self._cwd, self._disclosure = choices, cwd, disclosure
         self._list = DeviceList(names, prices, load_settings(cwd).devices)
-        self._plans = {each.label: self._plan(each) for each in self._list.with_usual(None)}
-        self._any_plan = next(iter(self._plans.values()))
-
-    def _plan(self, device: Device | None, gpus: int | None = None) -> Plan:
-        name = device.label if device and device.is_named else None
-        return Plan(replace(self._choices, device=name, devices=gpus or self._choices.devices), self._cwd)
+        self._any_plan, *_ = map(self._plan, self._list.named)
 
     def plan_input(
         self, session: Session, name: str | None, arguments: Sequence[str], overlays: Overlays | None = None
@@ -59,55 +55,49 @@ class Planner:
             script, files = live_trainer.write(trainer, folder, leaves_cpu=True)
             return self._planned(session, prepare)
 
-    def _planned(self, session: Session, prepare: Prepare) -> DevicePlan:
-        def prepared(device: Device, gpus: int | None = None) -> tuple[Job, Options]:
-            job, options = prepare((None if gpus else self._plans.get(device.label)) or self._plan(device, gpus))
-            assert options.target
-            if job.is_for_ipus or options.target.kind == "ipu":
-                raise UsageError(f"{job.name} is written for IPUs, and a plan compares GPUs. Use diagnose check.")
-            # A default `memory` describes one device, and not each of these. No setting hides a rule from a plan.
-            target = replace(device.target, count=options.target.count, torch_version=options.target.torch_version)
-            return job, replace(options, target=target, selection=Selection())
+    def _plan(self, device: Device | None, gpus: int | None = None) -> Plan:
+        name = device.label if device and device.is_named else None
+        return Plan(replace(self._choices, device=name, devices=gpus or self._choices.devices), self._cwd)
 
-        try:
-            devices = self._list.with_usual(self._usual(prepare))
-            jobs = [prepared(device) for device in devices]
-        except UsageError as error:
-            raise UsageError(self._disclosed(Result("The input", error=str(error))).error) from None
-        with session.rehearsing(self._choices.allow_unguarded) as rehearser:
-            shared = SharedRehearsals(rehearser, [options.target for _, options in jobs if options.target])
-
-            def fitting(device: Device, job: Job, options: Options) -> Fitting:
-                def progress(message: str) -> None:
-                    session.progress(f"{device.label}: {message}")
-
-                progress(f"rehearsing {job.name}")
-                return Fitting(Checker(bearing_on_fit(self._any_plan.probes), shared, options, progress), job)
-
-            def row(device: Device, job: Job, options: Options) -> Row:
-                gpus = (options.target and options.target.count) or 1
-                fit = self._fit(alone := fitting(device, job, options), job)
-                suggestion = fit.result.memory.ranks and fit.result.memory.ranks.suggestion
-                if not fit.fits_with_fixes and suggestion and suggestion.devices > gpus:
-                    with suppress(UsageError):  # Its launcher may not allow that number.
-                        spread = self._fit(fitting(device, *prepared(device, suggestion.devices)), job, alone)
-                        if spread.fits_with_fixes or spread.verdict == "fits":
-                            return row_of(device, gpus, fit, (suggestion.devices, spread))
-                return row_of(device, gpus, fit)
-
-            rows = [row(device, *each) for device, each in zip(devices, jobs, strict=True)]
-        return DevicePlan(redact(jobs[0][0].name), rows, shared.traces, self._disclosure.private)
+    def _placed(self, prepare: Prepare, device: Device, gpus: int | None = None) -> Placed:
+        job, options = prepare(self._plan(device, gpus))
+        assert options.target
+        if job.is_for_ipus or options.target.kind == "ipu":
+            raise UsageError(f"{job.name} is written for IPUs, and a plan compares GPUs. Use diagnose check.")
+        # A default `memory` describes one device, and not each of these. No setting hides a rule from a plan.
+        target = replace(device.target, count=options.target.count, torch_version=options.target.torch_version)
+        return Placed(device.label, job, target, replace(options, target=target, selection=Selection()))
 
     def _usual(self, prepare: Prepare) -> Target | None:
         with suppress(UsageError):  # The job may not go with this machine's device.
             return prepare(self._plan(None))[1].target if self._list.is_default else None
         return None
 
-    def _fit(self, fitting: Fitting, job: Job, as_given: Fitting | None = None) -> Fit:
+    def _planned(self, session: Session, prepare: Prepare) -> DevicePlan:
         try:
-            fit = fitting.run(as_given)
-        except UsageError as error:  # The tool that reads the config would refuse it on this device.
-            fit = Fit(Result(job.name, error=str(error), without_data={}), "refused", [])
+            devices = self._list.with_usual(self._usual(prepare))
+            placed = [self._placed(prepare, device) for device in devices]
+        except UsageError as error:
+            raise UsageError(self._disclosed(Result("The input", error=str(error))).error) from None
+        with session.rehearsing(self._choices.allow_unguarded) as rehearser:
+            shared = SharedRehearsals(rehearser, [each.target for each in placed])
+            fitting = partial(Fitting, self._any_plan.probes, shared, session.progress)
+            rows = [self._row(fitting, prepare, *each) for each in zip(devices, placed, strict=True)]
+        return DevicePlan(redact(placed[0].job.name), rows, shared.traces, self._disclosure.private)
+
+    def _row(self, fitting: Callable[[Placed], Fitting], prepare: Prepare, device: Device, placed: Placed) -> Row:
+        """More GPUs are the last resort."""
+        fit, gpus = self._fit(fitting(placed)), placed.target.count or 1
+        suggestion = fit.result.memory.ranks and fit.result.memory.ranks.suggestion
+        if not fit.fits_with_fixes and suggestion and suggestion.devices > gpus:
+            with suppress(UsageError):  # Its launcher may not allow that number.
+                spread = self._fit(fitting(self._placed(prepare, device, suggestion.devices)))
+                if spread.fits_with_fixes or spread.verdict == "fits":
+                    return row_of(device, gpus, fit, (suggestion.devices, spread))
+        return row_of(device, gpus, fit)
+
+    def _fit(self, fitting: Fitting) -> Fit:
+        fit = fitting.run()
         return replace(fit, result=self._disclosed(fit.result))
 
     def _disclosed(self, result: Result) -> Result:

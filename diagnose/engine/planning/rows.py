@@ -2,6 +2,7 @@
 
 from diagnose.engine.planning.devices import Device
 from diagnose.engine.planning.fitting import Fit
+from diagnose.engine.planning.traits import differences
 from diagnose.records.device_plan import Change, Cost, Footprint, Row
 from diagnose.records.result import Memory, Time
 
@@ -14,12 +15,16 @@ def _footprint(memory: Memory) -> Footprint | None:
     return Footprint(device.peak_allocated_bytes, device.room_bytes, largest)
 
 
-def _change(fit: Fit, gpus: int) -> Change:
+def _change(as_given: Fit, fit: Fit, gpus: int) -> Change:
+    """More GPUs put more rows into each step, and so alter what is learnt."""
     result = fit.result
     verified = {each.fix.number: each.fix for each in result.findings if each.fix and each.fix.number}
     fixes = [verified[number] for number in sorted(verified)] if fit.fits_with_fixes else []
     footprint = _footprint(result.fixed.memory if result.fixed else result.memory)
-    return Change(", ".join(fit.changes) or "an edit", not all(each.safe for each in fixes), gpus, fixes, footprint)
+    words = ["setup fix"] * fit.mends_refusal
+    words += differences(as_given.before, fit.after) if as_given.before and fit.after else []
+    alters_learning = fit is not as_given or not all(each.safe for each in fixes)
+    return Change(", ".join(words) or "an edit", alters_learning, gpus, fixes, footprint)
 
 
 def _cost(price: float, gpus: int, time: Time | None) -> Cost:
@@ -41,11 +46,12 @@ def row_of(device: Device, gpus: int, fit: Fit, spread: tuple[int, Fit] | None =
         row.reason = result.error or result.probes[0].reason
     gpus, last = spread or (gpus, fit)
     if spread or fit.fits_with_fixes:
-        row.change = _change(last, gpus)
+        row.change = _change(fit, last, gpus)
     if result.memory.ranks and not spread and (row.change is None or row.change.alters_learning):
         row.more_gpus = result.memory.ranks.suggestion
     if row.change or fit.verdict in ("fits", "may_not_fit"):
-        row.time, row.no_time, row.emulates_bfloat16 = last.result.time, last.result.no_time, last.emulates_bfloat16
+        row.time, row.no_time = last.result.time, last.result.no_time
+        row.emulates_bfloat16, row.waits_for_data = last.emulates_bfloat16, last.waits_for_data
     if row.change or fit.verdict == "fits":
         row.unchecked = next((each.reason for each in last.result.probes), None)
     if device.price is not None:

@@ -72,9 +72,9 @@ def test_each_row_is_what_a_check_says(job, half):
         )
 
     with diagnose.Diagnose() as session:
-        plan = session.plan(job, device=DEFAULT_DEVICES, ram="256GiB")
+        plan = session.plan(job, device=DEFAULT_DEVICES[half::2], ram="256GiB")
         print(f"\n{plan}")
-        for row in plan.devices[half::2]:
+        for row in plan.devices:
             check = session.check(job, device=row.device, ram="256GiB", select=["setup", "device", "placement"])
             faults = [each for each in check.findings if each.remains]
             fixes = [each.fix for each in faults if each.fix and each.fix.status == "verified"]
