@@ -55,7 +55,7 @@ def money(amount: float) -> str:
 
 
 def gibibytes(size: int) -> str:
-    return f"{size / GIB:,.{int(size < 99.95 * GIB)}f}"
+    return "<0.1" if size < GIB / 20 else f"{size / GIB:,.{int(size < 99.95 * GIB)}f}"
 
 
 def in_full(change: Change, row: Row) -> str:
@@ -132,7 +132,7 @@ def headline(plan: DevicePlan) -> str:
     if len(rows) == 1:
         return f"On {rows[0].device}, {'it fits with a change' if changed else _OF_ONE[rows[0].verdict]}."
     if fitting == len(rows):
-        return f"It fits as it stands on all {fitting} devices."
+        return f"It fits as it stands on {'both' if fitting == 2 else f'all {fitting}'} devices."
     text = f"It fits as it stands on {fitting or 'none'} of {len(rows)} devices"
     text += f", and with a change on {changed}{' more' * bool(fitting)}" * bool(changed)
     return f"{text}." + f" For {unknown} it is not known." * bool(unknown)

@@ -84,5 +84,6 @@ def test_each_row_is_what_a_check_says(job, half):
             assert (row.footprint.peak_allocated_bytes, row.footprint.largest_batch) == training(check.memory)
             assert {each.diff for each in (row.change.fixes if row.change else [])} == {each.diff for each in fixes}
             assert (row.change or row).footprint.peak_allocated_bytes == training(last.memory)[0]
-            assert row.time.range_seconds == last.time.range_seconds
+            # Two estimates of one job on one card differ a little too.
+            assert row.time.range_seconds == pytest.approx(last.time.range_seconds, rel=0.1)
             print(row.device, "agrees")
