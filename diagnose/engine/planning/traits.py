@@ -29,6 +29,8 @@ class Traits:
     batch: Shape
     accumulation: int
     checkpointing: bool
+    offloads_activations: bool
+    can_fuse_loss: bool
     evaluation_rows: int
     is_expandable: bool
 
@@ -55,6 +57,8 @@ def traits_of(trace: Trace) -> Traits:
         training.shape or Shape(0),
         settings.get("gradient_accumulation_steps", 1),
         training.checkpointing,
+        trace.offloaded_activations > 0,
+        bool(model and model.can_fuse_loss),
         max((each.shape.rows for each in _sections(trace, "evaluation", "generation") if each.shape), default=0),
         limits_of(trace).expandable,
     )
@@ -84,6 +88,10 @@ def differences(was: Traits, now: Traits) -> Iterator[str]:
     yield from _of_the_model(was.saved, now.saved)
     if now.checkpointing and not was.checkpointing:
         yield "checkpointing"
+    if now.offloads_activations and not was.offloads_activations:
+        yield "offload"
+    if was.can_fuse_loss and not now.can_fuse_loss:
+        yield "Liger"
     if now.batch.rows != was.batch.rows:
         yield f"batch {now.batch.rows}" + f"x{now.accumulation}" * (now.accumulation > 1)
     if max(now.batch[1:]) < max(was.batch[1:]):
