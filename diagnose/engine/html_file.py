@@ -31,7 +31,10 @@ def require_writable(path: Path) -> None:
 
 
 def write_html(results: Sequence[Result], path: Path) -> None:
-    page = render("html", results)
+    write_page(render("html", results), path)
+
+
+def write_page(page: str, path: Path) -> None:
     require_writable(path)
     target = Path(os.path.realpath(path))
     try:

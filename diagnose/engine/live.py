@@ -24,7 +24,7 @@ def is_trainer(job: object) -> bool:
     return module is not None and isinstance(job, module.Trainer)
 
 
-def _sources(files: set[str]) -> Iterator[tuple[str, Source]]:
+def sources_of(files: set[str]) -> Iterator[tuple[str, Source]]:
     """Some rules read the user's functions. Those of a notebook are only in `linecache`."""
     for number, file in enumerate(sorted(files)):
         with suppress(UsageError):
@@ -44,7 +44,7 @@ def check_trainer(session: Session, plan: Plan, trainer: object, arguments: Sequ
         script, files = live_trainer.write(trainer, folder, leaves_cpu=names_a_device)
         job, options = plan.prepare(str(script), ())
         selection = replace(options.selection, ignore=[*options.selection.ignore, *_ALREADY_DONE])
-        job = replace(job, name=f"live {type(trainer).__name__}", modules=dict(_sources(files)))
+        job = replace(job, name=f"live {type(trainer).__name__}", modules=dict(sources_of(files)))
         result = session.check_job(plan, job, replace(options, selection=selection))
     for probe in result.probes:
         if probe.status == "skipped" and probe.name in _ALREADY_DONE:

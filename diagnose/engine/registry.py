@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any, Literal, Protocol
 
 from diagnose.probe import Probe
+from diagnose.records.device_plan import DevicePlan
 from diagnose.records.errors import UsageError
 from diagnose.records.result import Finding, Result
 
@@ -63,6 +64,10 @@ def _renderer(name: str) -> Any:
 
 def render(kind: Literal["html", "text"], results: Sequence[Result]) -> str:
     return str(_renderer(kind)(results))
+
+
+def render_plan(kind: Literal["html", "text", "terminal"], plan: DevicePlan) -> str:
+    return str(_renderer(f"plan-{kind}")(plan))
 
 
 def render_findings(result: Result, probe: str) -> str:

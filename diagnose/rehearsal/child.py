@@ -19,6 +19,7 @@ from diagnose.records.evidence import Evidence, Stop
 from diagnose.rehearsal import guard
 from diagnose.rehearsal.adapters import ADAPTERS
 from diagnose.rehearsal.core import Events, Hooks, JobCode, JobFiles, Journal, Judge, Script, Shadow, stops
+from diagnose.rehearsal.core.cards import Watch
 from diagnose.rehearsal.core.journal import REPLY_FILE
 from diagnose.rehearsal.core.restarts import execute_twice
 from diagnose.rehearsal.events import JobStarts
@@ -73,10 +74,15 @@ def import_libraries(adapters: Sequence[Adapter]) -> None:
 
 def _assemble(request: Request, folder: Path, libraries: Sequence[str]) -> Rehearsal:
     mode, evidence = MODES[request.mode], Evidence()
+    watch = Watch(request.target, request.other_cards) if request.target and request.other_cards else None
+    request = replace(request, target=watch.target) if watch else request
     code = JobCode(JobFiles(Shadow(folder / SHADOW_FOLDER, scratch=folder.parent), request), libraries)
     events = Events(evidence.gaps)
     judge = Judge(request.target, evidence, code, events, judges_devices=mode.judges_target)
     journal, script = Journal(evidence, events, folder), Script(request, mode, evidence, code, events)
+    if watch:
+        journal.reply.likeness = watch.likeness
+        watch.listen(events)
     rehearsal = Rehearsal(request, mode, evidence, events, code, judge, journal, script)
     if not (mode.imitates_target and request.target and "torch" in sys.modules):
         return rehearsal

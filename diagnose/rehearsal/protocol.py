@@ -13,6 +13,7 @@ from diagnose.memory.host.record import SampledRun, Sampling
 from diagnose.memory.ipu.records import Outline
 from diagnose.records import plain
 from diagnose.records.evidence import Evidence
+from diagnose.records.likeness import Likeness
 from diagnose.records.sharding import Launch
 from diagnose.rehearsal.modes import ModeName
 
@@ -32,6 +33,7 @@ class Request:
     timeout: float
     substitutes: dict[str, str] = field(default_factory=dict)
     target: Target | None = None
+    other_cards: list[Target] = field(default_factory=list)  # The reply says for which of them it holds too.
     threads: int | None = None
     sampling: Sampling | None = None
     ram_cap: int | None = None  # The job is killed beyond it, as in a container.
@@ -62,6 +64,7 @@ class Reply:
     trace: Trace | None = None
     sampled: SampledRun | None = None
     outline: Outline | None = None
+    likeness: Likeness | None = None
 
 
 M = TypeVar("M", Request, Reply)

@@ -63,6 +63,7 @@ class Rehearser:
         substitutes: Mapping[str, str] | None = None,
         target: Target | None = None,
         ram_cap: int | None = None,
+        other_cards: Sequence[Target] = (),
     ) -> list[Reply]:
         """One rehearsal for each mode or sample, side by side."""
         if self._needs != (needs := (job.python, variables.for_server(job.start.environment))):
@@ -82,6 +83,7 @@ class Rehearser:
             timeout=timeout,
             substitutes=dict(substitutes or {}),
             target=target,
+            other_cards=list(other_cards),
             ram_cap=ram_cap,
             overrides=job.overrides,
             launch=launch_of(job),

@@ -60,9 +60,13 @@ def _page() -> jinja2.Template:
 
 
 def render(results: Sequence[Result]) -> str:
-    script = _read("page.js")
-    return _page().render(
-        jobs=[(each, verdict_of(each), figures_of(each)) for each in map(shareable, results)],
+    return filled("page.html", jobs=[(each, verdict_of(each), figures_of(each)) for each in map(shareable, results)])
+
+
+def filled(name: str, **values: Any) -> str:
+    template, script = _page().environment.get_template(name), _read("page.js")
+    return template.render(
+        values,
         style=Markup(_read("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

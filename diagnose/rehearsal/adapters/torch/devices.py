@@ -4,6 +4,7 @@ import difflib
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ from diagnose.memory.device.limits import FRACTION
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Setting
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Lacking
+from diagnose.rehearsal.core.cards import told
 from diagnose.rehearsal.events import OnTarget
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -32,15 +34,29 @@ _TYPICAL_PROPERTIES = {
     "is_multi_gpu_board": 0,
     "uuid": "0" * 32,
 }
+# These differ between cards, so each is read only when it is asked for.
+_PROPERTIES: dict[str, Callable[[Target], Any]] = {
+    "name": lambda card: card.name,
+    "total_memory": lambda card: card.memory or _SOME_MEMORY,
+    "major": lambda card: card.capability[0],
+    "minor": lambda card: card.capability[1],
+}
+_QUESTIONS: dict[str, Callable[[Target], Any]] = {
+    "get_device_name": lambda card: card.name,
+    "get_device_capability": lambda card: card.capability,
+    "mem_get_info": lambda card: (card.memory or _SOME_MEMORY,) * 2,
+    "recommended_max_memory": lambda card: card.working_set or card.memory or _SOME_MEMORY,
+}
 
 
 class _Properties:
-    def __init__(self, target: Target) -> None:
-        self.name, self.total_memory = target.name, target.memory or _SOME_MEMORY
-        self.major, self.minor = target.capability
+    def __init__(self, target: Target, code: JobCode) -> None:
+        self._target, self._code = target, code
         vars(self).update(_TYPICAL_PROPERTIES)
 
     def __getattr__(self, name: str) -> Any:
+        if name in _PROPERTIES:
+            return told(self._target, name, self._code, _PROPERTIES[name])
         if difflib.get_close_matches(name, ["total_memory"], cutoff=0.8):
             raise AttributeError(f"the device's properties have no attribute '{name}'", name=name, obj=self)
         raise Lacking(f"the GPU's property `{name}`")
@@ -62,15 +78,10 @@ class _Event:
         return (end._at - self._at) * 1000
 
 
-def _answers(target: Target) -> dict[str, Any]:
-    memory = target.memory or _SOME_MEMORY
+def _answers(target: Target, code: JobCode) -> dict[str, Any]:
     return {
         "current_device": 0,
-        "get_device_name": target.name,
-        "get_device_capability": target.capability,
-        "get_device_properties": _Properties(target),
-        "mem_get_info": (memory, memory),
-        "recommended_max_memory": target.working_set or memory,
+        "get_device_properties": _Properties(target, code),
         "memory_summary": "",
         "memory_stats": defaultdict(int),
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
@@ -97,10 +108,15 @@ def install(hooks: Hooks, named: Target | None, code: JobCode, events: Events, d
     def has_bfloat16(_: Any, including_emulation: bool = True) -> bool:
         return including_emulation or target.capability >= (8, 0)
 
-    for name, value in _answers(target).items():
+    def answer_questions(module: Any) -> None:
+        for name in _QUESTIONS:
+            wrap(module, name, optional=True)(lambda *_, name=name, **__: told(target, name, code, _QUESTIONS[name]))
+
+    for name, value in _answers(target, code).items():
         hooks.answer(torch.cuda, name, value, optional=True)  # What the real one lacks, so does this.
         hooks.answer(torch.mps, name, value, optional=True)
     for module in (torch.cuda, torch.mps):
+        answer_questions(module)
         of_target = device if module.__name__ == f"torch.{target.kind}" else None
         wrap(module, "empty_cache")(lambda _, device=of_target: device and device.ledger.empty_cache())
         wrap(module, "set_per_process_memory_fraction")(partial(_note_fraction, code, of_target))
@@ -119,7 +135,8 @@ def install(hooks: Hooks, named: Target | None, code: JobCode, events: Events, d
         wrap(accelerator, "is_available")(lambda _: finds("cuda", "mps"))
         wrap(accelerator, "device_count")(lambda _: finds("cuda", "mps") * (target.count or 1))
         wrap(accelerator, "empty_cache", optional=True)(lambda _: device.ledger.empty_cache() if device else None)
-        answers = _answers(target) | {"current_device_index": 0, "set_device_index": None}
+        answer_questions(accelerator)
+        answers = _answers(target, code) | {"current_device_index": 0, "set_device_index": None}
         for name, value in answers.items():
             hooks.answer(accelerator, name, value, optional=True)
         # Libraries cope with None. Jobs read its `type` without asking.

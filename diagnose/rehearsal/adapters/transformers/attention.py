@@ -36,7 +36,7 @@ def _judge_device(target: Target, model: Any, name: str) -> None:
         raise ImportError(f"`{name}` has no kernel for {target.name}")
     version: dict[str, Any] = next((each for number, each in _FLASH_VERSIONS.items() if name.endswith(str(number))), {})
     oldest = version.get("cuda_min_major_version", _OLDEST_FOR_FLASH)
-    if target.kind == "cuda" and target.capability[0] < oldest:
+    if target.kind == "cuda" and target.capability < (oldest, 0):
         has = ".".join(map(str, target.capability))
         raise ImportError(f"`{name}` needs compute capability {oldest}, and {target.name} has {has}")
 

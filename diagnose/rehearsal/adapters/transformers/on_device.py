@@ -14,6 +14,7 @@ from transformers.cache_utils import Cache
 from diagnose.memory.device.trace import LoadedModel
 from diagnose.records.evidence import Built
 from diagnose.rehearsal.core import Events, Hooks, JobCode
+from diagnose.rehearsal.core.cards import decided
 from diagnose.rehearsal.core.models import SPREADING_MAPS
 from diagnose.rehearsal.core.tensors import dtype_name
 from diagnose.rehearsal.events import JobEnds, ModelLoaded, Placing
@@ -111,7 +112,8 @@ class Loading:
             with self._events.during(Placing()), self._tracer.placing(True):
                 self._place(model, quantization, form)
             weights = sum(each.untyped_storage().nbytes() for each in model.parameters())
-            if places & set(SPREADING_MAPS) and weights > 0.9 * (self._tracer.target.memory or math.inf):
+            may_spread, target = not places.isdisjoint(SPREADING_MAPS), self._tracer.target
+            if may_spread and decided(target, lambda card: weights > 0.9 * (card.memory or math.inf)):
                 self._events.on(JobEnds, self._note_offloading)
 
     def _distribute(self, model: Any, options: dict[str, Any], is_quantized: bool) -> bool:

@@ -9,6 +9,7 @@ import torch
 
 from diagnose.memory.device.cuda import round_up
 from diagnose.memory.device.target import Target
+from diagnose.rehearsal.core.cards import decided
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 aten = torch.ops.aten
@@ -73,7 +74,7 @@ def _attention(tracer: Tracer) -> Callable[..., Any]:
         is_causal: bool = False,
         **options: Any,
     ) -> Any:
-        kernel, mask = choose_kernel(tracer.target, query, key, value, attn_mask), attn_mask
+        kernel, mask = decided(tracer.target, lambda card: choose_kernel(card, query, key, value, attn_mask)), attn_mask
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.where(mask, 0.0, torch.scalar_tensor(-math.inf, dtype=query.dtype))
         if kernel == "math":

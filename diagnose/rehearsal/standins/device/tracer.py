@@ -12,6 +12,7 @@ from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
 from diagnose.records.sizes import KIB, MIB
 from diagnose.rehearsal.core import JobCode, Judge
+from diagnose.rehearsal.core.cards import sized
 from diagnose.rehearsal.standins.device.ledger import Ledger
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
@@ -25,6 +26,10 @@ _HOPPER_WORKSPACE, _WORKSPACE = 32 * MIB, 8 * MIB + 128 * KIB  # From ATen/cuda/
 def _add_once(notes: list[str], note: str) -> None:
     if note not in notes:
         notes.append(note)
+
+
+def _workspace_of(card: Target) -> int:
+    return _HOPPER_WORKSPACE if card.capability >= (9, 0) else _WORKSPACE
 
 
 def _emulates_bfloat16() -> bool:
@@ -159,4 +164,4 @@ class Tracer(Weightless):
         if self.target.kind == "cuda" and self.in_backward not in self._has_workspace:
             self._has_workspace.add(self.in_backward)
             with self.ledger.making("workspace"):
-                self.ledger.add(_HOPPER_WORKSPACE if self.target.capability >= (9, 0) else _WORKSPACE)
+                sized(self.target, self.ledger.add, _workspace_of)
