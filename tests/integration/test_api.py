@@ -108,7 +108,7 @@ def test_pytest_rehearses_a_job_and_leaves_no_trace(pytester, tmp_path, monkeypa
 
     done = pytester.runpytest("--diagnose", "train.py", "--diagnose-options=--ignore host_memory")
 
-    done.assert_outcomes(passed=6, failed=1, skipped=4)
+    done.assert_outcomes(passed=5, failed=1, skipped=3)
     done.stdout.fnmatch_lines(["warning?eval-never-runs? train.py:*", "*Fix (verified, safe)*"])
     assert not Path("ran").exists() and not Path("out").exists()
 
