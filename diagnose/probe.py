@@ -37,11 +37,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A possible fix. It is `safe` if it leaves what the model learns as it is."""
+    """A possible fix. It is `safe` if it leaves what the model learns, and what the job saves, as it is."""
 
     summary: str
     edits: Sequence[Edit]
     safe: bool = False
+    safe_with: str | None = None  # A package that is not installed, where that alone makes it unsafe.
 
 
 @dataclass(frozen=True)

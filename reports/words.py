@@ -46,7 +46,7 @@ def location(finding: Finding) -> str:
 
 
 def grade(fix: Fix) -> str:
-    return "safe" if fix.safe else "changes what is learnt"
+    return "safe" if fix.safe else f"needs {fix.safe_with}" if fix.safe_with else "unsafe"
 
 
 def fix_state(fix: Fix) -> str:

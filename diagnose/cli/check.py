@@ -31,7 +31,7 @@ def check(
     ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Write the safe fixes that were verified.")] = False,
     unsafe_fixes: Annotated[
-        bool, typer.Option("--unsafe-fixes", help="Include fixes that change what the model learns.")
+        bool, typer.Option("--unsafe-fixes", help="Include fixes that change what is learnt or saved.")
     ] = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print what --fix would write, and write nothing.")] = False,
     static: Annotated[bool, typer.Option("--static", help="Only read the source. Nothing is executed.")] = False,

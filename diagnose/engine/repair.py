@@ -124,6 +124,7 @@ class Repair:
         tracked.fix = Fix(
             candidate.summary, candidate.safe, original.diff(fixed), verdict.status, reason=verdict.reason
         )
+        tracked.fix.safe_with = candidate.safe_with
         if isinstance(fixed.command, Generated) and fixed.command is not original.command:
             tracked.fix.command = fixed.command.text.strip()
             tracked.fix.reason = verdict.reason or "it changes the command line, so --fix cannot write it"

@@ -97,4 +97,4 @@ def _private_finding(finding: Finding, fix: Fix | None) -> Finding:
 def _private_fix(fix: Fix) -> Fix:
     before, after, reason = _figures(fix.before), _figures(fix.after), fix.reason and _LEFT_OUT
     summary = "The change is left out."
-    return Fix(summary, fix.safe, "", fix.status, fix.applied, before, after, reason, number=fix.number)
+    return Fix(summary, fix.safe, "", fix.status, fix.applied, before, after, reason, None, fix.number, fix.safe_with)

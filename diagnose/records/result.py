@@ -27,6 +27,7 @@ class Fix:
     reason: str | None = None  # Why it is not verified, or was not applied.
     command: str | None = None  # The corrected command line, if it changes that.
     number: int | None = None  # Among the verified fixes, from 1. Each was rehearsed on top of those before it.
+    safe_with: str | None = None  # A package that is not installed, where that alone makes it unsafe.
 
 
 @dataclass

@@ -29,6 +29,7 @@ class Saving:
     edits: list[Edit]
     factor: Factor
     safe: bool = False  # It leaves what is learnt as it is.
+    missing_package: str | None = None
 
 
 def by_category(factors: Mapping[Category, float]) -> Factor:
@@ -41,7 +42,7 @@ def _in_blocks(share: float) -> Factor:
 
 def checkpointing(load: Load, code: JobCode) -> Saving:
     kept = min(1.0, _RUNNING_BLOCKS / load.section.blocks + _LAYER_INPUT)
-    return Saving("recompute activations in the backward pass", code.checkpointing(), _in_blocks(kept))
+    return Saving("recompute activations in the backward pass", code.checkpointing(), _in_blocks(kept), safe=True)
 
 
 def fused_loss(load: Load, code: JobCode) -> Saving | None:
@@ -55,7 +56,8 @@ def fused_loss(load: Load, code: JobCode) -> Saving | None:
         return _CHUNK if group.category == "logits" else _FUSED_BLOCK if group.in_block and any(group.growth) else 1.0
 
     summary = "compute the loss without whole logits, which needs liger-kernel"
-    return Saving(summary, code.set_arguments(use_liger_kernel=True), factor, safe=is_installed("liger_kernel"))
+    missing = None if is_installed("liger_kernel") else "liger-kernel"
+    return Saving(summary, code.set_arguments(use_liger_kernel=True), factor, safe=True, missing_package=missing)
 
 
 def offloading(load: Load, code: JobCode) -> Saving | None:

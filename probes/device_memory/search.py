@@ -24,7 +24,11 @@ _LENGTHS = [base << power for power in range(15, -1, -1) for base in (96, 64)]
 class _Plan:
     shape: Shape
     savings: Sequence[Saving]
-    safe: bool
+    keeps_training: bool
+
+    @property
+    def missing_package(self) -> str | None:
+        return next((each.missing_package for each in self.savings if each.missing_package), None)
 
 
 def describe_cut(load: Load, length: int) -> str:
@@ -70,7 +74,7 @@ class Search:
             plans += found + truncations
             if len(plans) >= _ENOUGH_PLANS:
                 break
-        plans.sort(key=lambda plan: not plan.safe)
+        plans.sort(key=lambda plan: (not plan.keeps_training, bool(plan.missing_package)))
         return [*cached_losses(self._load, self._code), *map(self._candidate, plans)]
 
     def _smaller(self, plan: _Plan) -> _Plan | None:
@@ -97,7 +101,7 @@ class Search:
             shape, used = load.shape._replace(rows=rows), [*savings, *more]
             if (used or shape != load.shape) and load.fits(shape, *(each.factor for each in used), share=share):
                 keeps_batch = shape == load.shape or self._same_training or not self._trains
-                return _Plan(shape, used, safe=keeps_batch and all(each.safe for each in savings))
+                return _Plan(shape, used, keeps_batch and all(each.safe for each in used))
         return None
 
     def _truncations(self, savings: list[Saving]) -> list[_Plan]:
@@ -107,7 +111,7 @@ class Search:
             load.cut_to(length)._replace(rows=self._rows[-1]) for length in _LENGTHS if length < max(load.shape[1:])
         )
         fitting = (shape for shape in shapes if load.fits(shape, *(each.factor for each in savings)))
-        plans = [_Plan(shape, savings, safe=False) for _, shape in zip(range(2), fitting, strict=False)]
+        plans = [_Plan(shape, savings, keeps_training=False) for _, shape in zip(range(2), fitting, strict=False)]
         return [
             plan
             for plan in plans
@@ -146,4 +150,7 @@ class Search:
             length = max(plan.shape[1:])
             steps.insert(0, (f"truncate to {describe_cut(load, length)}", code.truncate(length)))
         text = "; ".join(summary for summary, _ in steps)
-        return Candidate(f"{text[0].upper()}{text[1:]}.", together(*(edits for _, edits in steps)), plan.safe)
+        summary, edits = f"{text[0].upper()}{text[1:]}.", together(*(edits for _, edits in steps))
+        if plan.keeps_training and plan.missing_package:
+            return Candidate(summary, edits, safe_with=plan.missing_package)
+        return Candidate(summary, edits, plan.keeps_training)

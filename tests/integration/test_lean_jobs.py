@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from diagnose.engine.selection import Selection
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
 from diagnose.rehearsal.modes import ModeName
+from diagnose.reports import words
 from support.jobs import changed
 
 ROWS, TOKENS, WIDTH, INNER, LAYERS, HEADS, VOCABULARY = 2, 512, 384, 3072, 5, 3, 32000
@@ -177,3 +179,15 @@ def test_stacked_experts_stay_whole_in_a_quantized_model(trace, tmp_path):
     model = trace(script.partition("rows =")[0].replace("wordy", "experts")).trace.models[0]
 
     assert (model.quantized, model.fused_experts) == (True, 4 * 3 * 512 * 1024)
+
+
+def test_liger_is_no_safe_fix_where_it_is_not_installed(check, make_job, tmp_path):
+    config = json.loads((tmp_path / "wordy/config.json").read_text())
+    (tmp_path / "wordy/config.json").write_text(json.dumps(config | {"vocab_size": 256_000, "num_hidden_layers": 1}))
+    job = make_job(changed(TRAINER, f"batch_size={ROWS}", "batch_size=1"))
+
+    result = check(job, ("cuda", "2700MiB"), fix=True, selection=Selection(("device_memory",)))
+
+    (fix,) = [each.fix for each in result.findings if each.fix]
+    assert "use_liger_kernel=True" in fix.diff
+    assert (fix.status, fix.applied, words.grade(fix)) == ("verified", False, "needs liger-kernel")

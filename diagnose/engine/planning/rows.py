@@ -23,7 +23,7 @@ def _change(as_given: Fit, fit: Fit, gpus: int) -> Change:
     footprint = _footprint(result.fixed.memory if result.fixed else result.memory)
     words = ["setup fix"] * fit.mends_refusal
     words += differences(as_given.before, fit.after) if as_given.before and fit.after else []
-    alters_learning = fit is not as_given or not all(each.safe for each in fixes)
+    alters_learning = fit is not as_given or not all(each.safe or each.safe_with for each in fixes)
     return Change(", ".join(words) or "an edit", alters_learning, gpus, fixes, footprint)
 
 

@@ -30,7 +30,8 @@ def test_the_fix_is_found_and_verified(config, tokens, memory, setting, tmp_path
     (tmp_path / "model").mkdir()
     (tmp_path / "model/config.json").write_text(json.dumps(config | {"max_position_embeddings": tokens}))
     (tmp_path / "train.py").write_text(JOB.format(tokens=tokens))
-    options = ["--device", "cuda", "--memory", memory, "--ram", "64GiB", "--select", "device_memory", "--fix"]
+    options = ["--device", "cuda", "--memory", memory, "--ram", "64GiB", "--select", "device_memory"]
+    options += ["--fix", "--unsafe-fixes"]
 
     done = subprocess.run(
         [sys.executable, "-m", "diagnose", "check", "train.py", *options], cwd=tmp_path, capture_output=True, text=True
