@@ -90,7 +90,7 @@ def test_a_job_that_outgrows_one_gpu_is_told_how_many_it_needs(spread):
     ("script", "devices", "status", "reason"),
     [
         (UNDER_ZERO, None, "skipped", "--devices"),
-        (OWN_LOOP.replace("400", "8"), 2, "inconclusive", "accelerator.prepare"),
+        (OWN_LOOP.replace("400", "8"), 2, "inconclusive", "DistributedDataParallel, accelerate or a trainer"),
     ],
     ids=["no count", "no accelerate"],
 )

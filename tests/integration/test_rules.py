@@ -55,6 +55,7 @@ def test_every_rule_has_a_failing_example(probes):
     elsewhere.add("labels-reward-fails")  # In test_trl.py.
     elsewhere |= {"checkpoint-disk-full", "checkpoint-overwrites-earlier"}  # And these a disk with something on it.
     elsewhere |= {"checkpoint-time-limit", "data-starves-gpu"}  # In test_timing.py.
+    elsewhere.add("device-unquantized-experts")  # In test_forecast.py.
     assert {fault.code for fault in [*FAULTS, *DATA_FAULTS, *OPTIMIZATION_FAULTS]} == set(all_rules(probes)) - elsewhere
 
 

@@ -57,6 +57,12 @@ def test_the_range_of_a_noisy_line_holds_its_true_end(ratio, offset, jitter):
     assert trend.low <= offset + ratio * 4096 * MIB <= trend.high
 
 
+def test_growth_that_slows_by_a_third_is_not_relied_on():
+    points = [(share, size * MIB) for share, size in ((0.01, 20), (0.04, 80), (0.16, 240))]
+
+    assert fit(points, noise=1.5 * MIB).shape == "unsure"
+
+
 def test_the_peak_comes_from_the_line_that_grows_and_not_from_the_highest_on_the_sample():
     result = forecast(lambda _: (0, 900 * MIB), keeps(3))
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 Point = tuple[float, float]  # A share of the data, and bytes.
 
-_BENDS_BELOW = 0.6  # Of the slope before.
+_BENDS_BELOW = 0.75  # Of the slope before.
+_REPEATS_ABOVE = 0.6  # Of the slope after.
 _CLEAR_OF_NOISE = 5
 _CONFIRMS = 0.25  # Of a slope, which the exact measure must show too.
 _LEAST_ERROR = 0.05  # Rows outside the sample differ, and allocators round.
@@ -58,7 +59,7 @@ def fit(points: Sequence[Point], noise: float, until: float = 1.0, exact: Sequen
     error = abs(slope) * (_LEAST_ERROR + noise / abs(rise) / 2) + (0 if earlier is None else abs(slope - earlier) / 4)
     estimate, margin = measured + slope * remaining, min(error, abs(slope)) * remaining
     bends = earlier is not None and abs(slope) < _BENDS_BELOW * abs(earlier)
-    is_repeated = earlier is not None and earlier / slope > _BENDS_BELOW
+    is_repeated = earlier is not None and earlier / slope > _REPEATS_ABOVE
     if rise > 0 and (bends or ((is_faint or not is_confirmed) and not is_repeated)):
         return Trend("unsure", measured, estimate, measured, estimate + margin, rise, slope)
     return Trend("linear", measured, estimate, estimate - margin, estimate + margin, rise, slope)

@@ -38,7 +38,8 @@ def _device(rehearsal: Rehearsal) -> None:
         from diagnose.rehearsal.recorders import device, timing
 
         device.start(rehearsal, rehearsal.device)
-        timing.start(rehearsal, rehearsal.device)
+        if rehearsal.device.target.kind == "cuda":
+            timing.start(rehearsal, rehearsal.device)
 
 
 def _outline(rehearsal: Rehearsal) -> None:

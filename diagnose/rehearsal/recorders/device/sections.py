@@ -250,6 +250,7 @@ class Sections:
 
     def finish(self, stop: Stop | None) -> None:
         trace, columns = self.tracer.trace, self.tracer.trace.allocations
+        self._ledger.is_open = False
         if stop:
             for key, number in self._numbers.items():  # A plain section's key is the line of its loop or call.
                 spans = (span for span in self._code.loop_spans if Site(*span[:2]) == key)

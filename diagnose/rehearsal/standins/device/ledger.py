@@ -19,6 +19,7 @@ class Ledger:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.sizes = trace.allocations.size
+        self.is_open = True  # Until the job ends. Tensors that our recorders make afterwards are not the job's.
         # What the next allocation is put down to.
         self.category: Category = "activations"
         self.module = ""
@@ -59,7 +60,7 @@ class Ledger:
     def record(self, tensor: Any, operation: str) -> None:
         tensor = getattr(tensor, "_local_tensor", tensor)
         storage = tensor.untyped_storage()
-        if storage._cdata not in self._live and storage.nbytes():
+        if self.is_open and storage._cdata not in self._live and storage.nbytes():
             watch = _Watch(storage, self._freed)
             watch.key = storage._cdata
             self._live[watch.key] = self.add(storage.nbytes(), operation, tensor.shape), watch
