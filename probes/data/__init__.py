@@ -58,4 +58,6 @@ def _coverage(case: Case) -> Coverage:
     return Coverage("passed", details=details)
 
 
-PROBE = Probe("data", [m.RULE for m in _RULES], _coverage, example_of(__name__), needs=("models", "data", "steps"))
+PROBE = Probe(
+    "data", [m.RULE for m in _RULES], _coverage, example_of(__name__), needs=("models", "data", "steps", "evaluations")
+)

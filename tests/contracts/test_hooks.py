@@ -128,7 +128,7 @@ def test_a_method_that_a_release_renames_is_named_with_what_is_lost(
         result = Checker(probes, renamed, Options(target=choose_target("t4", None, None))).check(make_job(CLASSIFIER))
 
     assert (result.findings, result.exit_code) == ([], ExitCode.INCONCLUSIVE)
-    assert [each.name for each in result.probes if each.status == "passed"] == ["labels", "checkpoint"]
+    assert [each.name for each in result.probes if each.status == "passed"] == ["labels", "checkpoint", "optimization"]
     for probe in (each for each in result.probes if each.status != "passed"):
         assert probe.status == "inconclusive"
         assert f"cannot follow the evaluations of transformers {version('transformers')}" in probe.reason
