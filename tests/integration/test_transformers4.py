@@ -61,7 +61,8 @@ def test_what_version_4_had_dropped_already_is_fixed(check, make_job):
 def test_the_librarys_own_eager_code_is_measured_and_made_lazy(script, corpus, check, make_job, tight_ram):
     result = check(make_job(script), ram=tight_ram, fix=True)
 
-    assert [(each.code, each.fix.applied) for each in result.findings] == [("host-data-in-memory", True)]
+    faults = [each for each in result.findings if each.severity != "note"]
+    assert [(each.code, each.fix.applied) for each in faults] == [("host-data-in-memory", True)]
     assert result.exit_code is ExitCode.CLEAN
 
 

@@ -49,9 +49,9 @@ class OutlinedTrainer:
         events.ask(Uses((require(given["args"]),)))
         if given["model"] is not None:
             given["model"] = events.ask(ModelWanted(given["model"])).model
-        left_out = ("callbacks", "optimizers", *(self._absent - {"model"}))
+        left_out = ("self", "callbacks", "optimizers", *(self._absent - {"model"}))
         empty: dict[str, Any] = {name: [] for name in self._absent if name.endswith("_dataset")}
-        initialise(**{name: value for name, value in given.items() if name not in left_out} | empty)
+        initialise(trainer, **{name: value for name, value in given.items() if name not in left_out} | empty)
         self._details = {
             "site": code.recall(trainer).site,
             "available": getattr(trainer.args, "n_ipu", None),
