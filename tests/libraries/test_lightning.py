@@ -105,10 +105,12 @@ def test_a_device_that_the_target_lacks_is_refused(check, make_job):
 
 
 def test_a_job_that_the_command_line_interface_builds_is_checked(check, make_job):
+    # Rows made inside the hooks would overlap, since Lightning restores the seed after its sanity check.
     script = FIT.partition("train, valid =")[0] + (
+        "train, valid = rows(512), rows(64)\n"
         "class Data(L.LightningDataModule):\n"
-        "    def train_dataloader(self):\n        return DataLoader(rows(512), batch_size=8, shuffle=True)\n"
-        "    def val_dataloader(self):\n        return DataLoader(rows(64), batch_size=8)\n"
+        "    def train_dataloader(self):\n        return DataLoader(train, batch_size=8, shuffle=True)\n"
+        "    def val_dataloader(self):\n        return DataLoader(valid, batch_size=8)\n"
         "from lightning.pytorch.cli import LightningCLI\nLightningCLI(Net, Data)\n"
     )
 
