@@ -94,7 +94,7 @@ class Supervisor:
                 folder.mkdir()
                 process, line = self._start(request, folder)
                 self._processes.append(process)
-                shadow = Shadow(folder / child.SHADOW_FOLDER, self._scratch)
+                shadow = Shadow(folder / child.SHADOW_FOLDER, self._scratch, waits=False)
                 referee = Referee(bounds_of(self._scratch), shadow, session=process.pid)
                 self._keepers.append(Keeper(line, referee, self._cache))
             self._prepare_next(requests)

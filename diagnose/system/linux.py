@@ -11,6 +11,7 @@ from diagnose.system.portable import PeakCounter, Portable
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _DESCRIPTORS = "/proc/self/fd"
 _STATUS_FIELD = re.compile(rb"(VmHWM|RssFile):\s*(\d+)")
 _LIBRARY = re.compile(rb"\.so[.\d]*$")
@@ -120,6 +121,12 @@ class Linux(Portable):
         with suppress(OSError):
             return os.readlink(f"{_DESCRIPTORS}/{descriptor}")
         return None
+
+    def replace_link(self, link: str, folder: str) -> None:
+        rename = getattr(self._libc, "renameat2", None)  # Old C libraries lack it, and NFS cannot exchange.
+        if rename and rename(_AT_FDCWD, os.fsencode(folder), _AT_FDCWD, os.fsencode(link), _RENAME_EXCHANGE) == 0:
+            return os.unlink(folder)
+        return super().replace_link(link, folder)
 
     def open_unnamed(self, folder: Path) -> int | None:
         with suppress(OSError):  # NFS, among others, has no such files.

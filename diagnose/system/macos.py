@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from diagnose.system.portable import Portable
 
+_RENAME_SWAP = 2
 _RUSAGE_INFO_V0 = 0
 _F_GETPATH, _MAXPATHLEN = 50, 1024
 
@@ -60,6 +61,11 @@ class MacOS(Portable):
 
     def trim_malloc(self) -> None:
         self._libc.malloc_zone_pressure_relief(None, ctypes.c_size_t(0))
+
+    def replace_link(self, link: str, folder: str) -> None:
+        if self._libc.renamex_np(os.fsencode(folder), os.fsencode(link), _RENAME_SWAP) == 0:
+            return os.unlink(folder)
+        return super().replace_link(link, folder)
 
     def path_of(self, descriptor: int) -> str | None:
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """What any POSIX system can do. An answer of None means that this one cannot tell."""
 
 import mmap
+import os
 import resource
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -77,6 +78,11 @@ class Portable:
 
     def path_of(self, descriptor: int) -> str | None:
         return None
+
+    def replace_link(self, link: str, folder: str) -> None:
+        """Moves the folder to the link's place, with no moment between the two where the system can."""
+        os.unlink(link)
+        os.rename(folder, link)
 
     def open_unnamed(self, folder: Path) -> int | None:
         """A new file that vanishes with this process, unless it is given a name."""

@@ -207,6 +207,29 @@ def test_a_native_write_by_a_relative_path_is_redirected(rehearser, make_job, tm
 
 
 @only_linux
+def test_workers_may_write_to_one_folder_at_once(rehearser, make_job, tmp_path):
+    write_old(tmp_path, *(f"data/clips/{number}" for number in range(3000)))
+    script = """\
+import multiprocessing, pathlib
+clips, barrier = pathlib.Path("data/clips"), multiprocessing.Barrier(4)
+def work(number):
+    barrier.wait()
+    if number % 2:
+        (clips / f"{number}.cache").write_text("new")
+    return {(clips / str(each)).read_text() for each in range(3000)}
+with multiprocessing.Pool(4) as pool:
+    assert pool.map(work, range(4)) == [{"old"}] * 4
+assert len(list(clips.iterdir())) == 3002
+"""
+    job = make_job(script)
+    before = snapshot(tmp_path)
+
+    evidence = rehearser.rehearse(job)
+
+    assert evidence.finished, evidence.stop
+    assert snapshot(tmp_path) == before
+
+
 def test_a_job_may_reach_its_own_listener(rehearser, make_job):
     script = "import torch.distributed as d\nstore = d.TCPStore('127.0.0.1', 0, 1, True)\nstore.set('a', 'b')"
 

@@ -5,18 +5,22 @@ or the job's own. Before anything is written, the stand-ins on the way are repla
 stand-ins, a file by a copy. Native code reads through the links like any other.
 """
 
+import fcntl
 import os
 import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-_SYSTEM = ("/dev/", "/proc/", "/sys/")
+from diagnose.system import SYSTEM
+
+_SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
 
 
 class Shadow:
-    def __init__(self, root: os.PathLike[str], scratch: os.PathLike[str]) -> None:
+    def __init__(self, root: os.PathLike[str], scratch: os.PathLike[str], waits: bool = True) -> None:
+        """One that acts for a suspended process of the job must not wait for its turn, which that process may hold."""
         self.root = os.fspath(root)
         self.scratch = os.fspath(scratch)
         # Gets a path that is read, and whether it is opened. May name a file to read in its place.
@@ -26,6 +30,7 @@ class Shadow:
         self._above_changed: set[str] = set()
         self._thread = threading.local()
         self._lock = threading.RLock()
+        self._needs_turn = waits
 
     @property
     def busy(self) -> bool:
@@ -41,11 +46,34 @@ class Shadow:
             finally:
                 self._thread.busy = before
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A job's workers share the shadow, and often write to the same folder at the same moment."""
+        with self.unguarded():
+            if not self._needs_turn:
+                yield
+                return
+            lock = os.open(os.path.dirname(self.root), os.O_RDONLY)
+            try:
+                with suppress(OSError):  # Some disks have no locks.
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                self._needs_turn = False
+                yield
+            finally:
+                self._needs_turn = True
+                with suppress(OSError):  # Closing is not enough if another thread has forked meanwhile.
+                    fcntl.flock(lock, fcntl.LOCK_UN)
+                os.close(lock)
+
+    def _draft(self) -> str:
+        """Where an entry is made before it takes a stand-in's place, so that no reader finds it half made."""
+        return f"{self.root}.draft-{os.getpid()}-{threading.get_native_id()}"
+
     def is_ours(self, path: str) -> bool:
         return (path + os.sep).startswith(self.scratch + os.sep)
 
     def is_system(self, path: str) -> bool:
-        return path.startswith(_SYSTEM) and not path.startswith("/dev/shm/")
+        return path.startswith(_SYSTEM_FOLDERS) and not path.startswith("/dev/shm/")
 
     def mirrored(self, path: str) -> str:
         """Where an absolute path lies in the shadow. Relative ones already point into it."""
@@ -86,7 +114,7 @@ class Shadow:
 
     def open_folder(self, path: str) -> str:
         """Make every folder on the way to `path` the job's own. Returns the path without links."""
-        with self.unguarded():
+        with self._turn():
             path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path
             if not self.is_ours(path):
                 return os.path.realpath(path)
@@ -109,8 +137,8 @@ class Shadow:
             return link
         if target is None:
             return self.open_folder(os.path.join(os.path.dirname(link), os.readlink(link)))
-        os.unlink(link)
-        self._populate(link, target)
+        self._populate(draft := self._draft(), target)
+        SYSTEM.replace_link(link, draft)
         return link
 
     def _populate(self, folder: str, real: str) -> None:
@@ -137,7 +165,7 @@ class Shadow:
 
     def prepare_content(self, path: str, keep: bool) -> str:
         """Before what `path` holds is changed. With `keep`, the old content is copied first."""
-        with self.unguarded():
+        with self._turn():
             entry = self.prepare_entry(path)
             for _ in range(40):  # The kernel's own limit on a chain of links.
                 if not os.path.islink(entry) or not self.is_ours(entry):
@@ -152,10 +180,12 @@ class Shadow:
             return os.path.realpath(entry)
 
     def _copy_up(self, entry: str, target: str, keep: bool) -> None:
-        os.unlink(entry)
         if os.path.isfile(target):
-            shutil.copyfile(target if keep else os.devnull, entry)
-            os.chmod(entry, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IWUSR)
+            draft = shutil.copyfile(target if keep else os.devnull, self._draft())
+            os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IWUSR)
+            os.replace(draft, entry)
+        else:
+            os.unlink(entry)
 
 
 def _is_hidden(folder: str, name: str) -> bool:
