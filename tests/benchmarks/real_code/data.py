@@ -16,7 +16,8 @@ def _rows(split, count):
     for number in range(count):
         name, place, thing = chance.choice(NAMES), chance.choice(PLACES), chance.choice(THINGS)
         label = chance.randrange(len(VERDICTS))
-        sentence = f"{name} visited {thing} in {place} {VERDICTS[label]} ."
+        year = 1600 + 3 * number + list(SPLITS).index(split)  # So that no two splits share a row.
+        sentence = f"{name} visited {thing} in {place} in {year} {VERDICTS[label]} ."
         story = " ".join([sentence, *(f"Later {name} walked to {each} ." for each in THINGS[: chance.randrange(1, 5)])])
         words = sentence.split()
         yield {
