@@ -67,6 +67,6 @@ def write_speech(folder):
         for number, row in enumerate(_rows(split, count)):
             with wave.open(str(place / f"{number}.wav"), "wb") as sound:
                 sound.setparams((1, 2, 16000, 0, "NONE", ""))
-                sound.writeframes(random.Random(number).randbytes(32000 + 640 * number))
+                sound.writeframes(random.Random(f"{split}{number}").randbytes(32000 + 640 * number))
             lines.append(json.dumps({"file_name": f"{number}.wav", "text": row["classes"]["sentence"]}))
         (place / "metadata.jsonl").write_text("\n".join(lines))
