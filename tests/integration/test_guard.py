@@ -230,6 +230,23 @@ assert len(list(clips.iterdir())) == 3002
     assert snapshot(tmp_path) == before
 
 
+def test_a_job_reads_what_its_workers_wrote(rehearser, make_job, elsewhere):
+    script = """\
+import multiprocessing, pathlib, sys
+shards = [pathlib.Path(sys.argv[1], f"{number}.shard") for number in range(4)]
+def work(shard):
+    shard.write_text("new")
+with multiprocessing.Pool(2) as pool:
+    pool.map(work, shards)
+assert [shard.read_text() for shard in shards] == ["new"] * 4
+"""
+
+    evidence = rehearser.rehearse(make_job(script, str(elsewhere)))
+
+    assert evidence.finished, evidence.stop
+    assert not list(elsewhere.glob("*.shard"))
+
+
 def test_a_job_may_reach_its_own_listener(rehearser, make_job):
     script = "import torch.distributed as d\nstore = d.TCPStore('127.0.0.1', 0, 1, True)\nstore.set('a', 'b')"
 

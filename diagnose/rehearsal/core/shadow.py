@@ -6,6 +6,7 @@ stand-ins, a file by a copy. Native code reads through the links like any other.
 """
 
 import fcntl
+import mmap
 import os
 import shutil
 import stat
@@ -28,6 +29,8 @@ class Shadow:
         self.left_out: Callable[[object], set[str]] = lambda folder: set()  # The names that its listings lack.
         self._changed: set[str] = set()
         self._above_changed: set[str] = set()
+        # Forked workers tell one another what they changed: in a file, whose length is in memory that they share.
+        self._journal, self._journal_length, self._journal_read = f"{self.root}.changed", mmap.mmap(-1, 8), 0
         self._thread = threading.local()
         self._lock = threading.RLock()
         self._needs_turn = waits
@@ -86,6 +89,8 @@ class Shadow:
 
     def for_reading(self, path: str) -> str:
         """An absolute path is redirected only if the job changed something at, above or below it."""
+        if int.from_bytes(self._journal_length[:], "big") > self._journal_read:
+            self._read_journal()
         if not self._changed or not os.path.isabs(path) or self.is_ours(path):
             return path
         current = os.path.normpath(path)
@@ -156,12 +161,22 @@ class Shadow:
         if name in (os.curdir, os.pardir):
             return self.open_folder(path)
         entry = os.path.join(self.open_folder(folder), name)
-        if entry.startswith(self.root + os.sep):
-            changed = self.real(entry)
-            self._changed.add(changed)
-            while (changed := os.path.dirname(changed)) not in self._above_changed:
-                self._above_changed.add(changed)
+        if entry.startswith(self.root + os.sep) and self.real(entry) not in self._changed:
+            with self._turn(), open(self._journal, "ab", buffering=0) as journal:
+                journal.write(os.fsencode(self.real(entry)) + b"\0")
+                self._journal_length[:] = journal.tell().to_bytes(8, "big")
+            self._read_journal()
         return entry
+
+    def _read_journal(self) -> None:
+        with self._turn(), open(self._journal, "rb") as journal:
+            journal.seek(self._journal_read)
+            *paths, unfinished = journal.read().split(b"\0")
+            self._journal_read = journal.tell() - len(unfinished)
+            for changed in map(os.fsdecode, paths):
+                self._changed.add(changed)
+                while (changed := os.path.dirname(changed)) not in self._above_changed:
+                    self._above_changed.add(changed)
 
     def prepare_content(self, path: str, keep: bool) -> str:
         """Before what `path` holds is changed. With `keep`, the old content is copied first."""
