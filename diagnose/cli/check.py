@@ -44,12 +44,8 @@ def check(
     html: report_options.Html = None,
     private: report_options.Private = False,
     include_data: report_options.IncludeData = False,
-    timeout: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0.1, help="For each rehearsal.  [default: 120]")
-    ] = None,
-    substitute: Annotated[
-        list[str] | None, typer.Option(metavar="HUB_NAME=PATH", help="A local stand-in for a model or data set.")
-    ] = None,
+    timeout: job_options.Timeout = None,
+    substitute: job_options.Substitute = None,
     model: job_options.Model = None,
     task: job_options.Task = None,
     batch_size: job_options.BatchSize = None,

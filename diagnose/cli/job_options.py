@@ -29,3 +29,7 @@ AllowUnguarded = Annotated[
 Mode = Annotated[
     str | None, typer.Option(metavar="train|inference|generation", help="What an IPU config on its own is for.")
 ]
+Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", min=0.1, help="For each rehearsal.  [default: 120]")]
+Substitute = Annotated[
+    list[str] | None, typer.Option(metavar="HUB_NAME=PATH", help="A local stand-in for a model or data set.")
+]
