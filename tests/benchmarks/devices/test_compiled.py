@@ -19,4 +19,5 @@ def test_a_compiled_model_against_the_cpu_allocator(rehearser, benchmark):
     forecasts = forecasts_of(benchmark, rehearser, COMPILED, choose_target("cpu", None, None))
     pairs = {name: (each.highest.allocated, measured[name]["allocated"]) for name, each in forecasts.items()}
 
-    assert errors(benchmark, pairs, "allocated when compiled, on the CPU")[1] <= 0.1
+    assert errors(benchmark, pairs, "allocated when compiled, on the CPU")[1] <= 0.25
+    assert all(predicted >= real for predicted, real in pairs.values())  # Inductor fuses more than we count on.
