@@ -56,7 +56,8 @@ def _to_float32(operator: Any, place: int | None) -> Any:
 def _registered(key: str) -> set[str]:
     if not hasattr(torch._C.DispatchKey, key):  # A Mac has autocast from torch 2.5.
         return set()
-    return {name.removeprefix("aten::") for name in torch._C._dispatch_get_registrations_for_dispatch_key(key)}
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)  # torchvision registers its own too.
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
 def register(tracer: Tracer) -> None:
