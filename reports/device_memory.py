@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.records.result import Batches, DeviceMemory, Lengths, PhaseMemory, RankMemory
 from diagnose.records.sizes import format_size
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.records.result import IpuMemory, IpuProgram
 from diagnose.records.sizes import MIB, format_size
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from diagnose.engine.session import Plan, Session
+from diagnose.jobs.job import Job
 from diagnose.jobs.source import Source
 from diagnose.records.errors import UsageError
 from diagnose.records.result import Result
@@ -24,13 +25,18 @@ def is_trainer(job: object) -> bool:
     return module is not None and isinstance(job, module.Trainer)
 
 
-def sources_of(files: set[str]) -> Iterator[tuple[str, Source]]:
+def _sources(files: set[str]) -> Iterator[tuple[str, Source]]:
     """Some rules read the user's functions. Those of a notebook are only in `linecache`."""
     for number, file in enumerate(sorted(files)):
         with suppress(UsageError):
             source = Source(Path(file).resolve(), "".join(linecache.getlines(file)).encode())
             if source.tree.body:
                 yield f"live_{number}", source
+
+
+def as_live(job: Job, trainer: object, files: set[str]) -> Job:
+    """The job of the script that copies this Trainer, with its name and the user's own files."""
+    return replace(job, name=f"live {type(trainer).__name__}", modules=dict(_sources(files)))
 
 
 def check_trainer(session: Session, plan: Plan, trainer: object, arguments: Sequence[str]) -> Result:
@@ -44,8 +50,7 @@ def check_trainer(session: Session, plan: Plan, trainer: object, arguments: Sequ
         script, files = live_trainer.write(trainer, folder, leaves_cpu=names_a_device)
         job, options = plan.prepare(str(script), ())
         selection = replace(options.selection, ignore=[*options.selection.ignore, *_ALREADY_DONE])
-        job = replace(job, name=f"live {type(trainer).__name__}", modules=dict(sources_of(files)))
-        result = session.check_job(plan, job, replace(options, selection=selection))
+        result = session.check_job(plan, as_live(job, trainer, files), replace(options, selection=selection))
     for probe in result.probes:
         if probe.status == "skipped" and probe.name in _ALREADY_DONE:
             probe.reason = _ALREADY_DONE[probe.name]

@@ -7,7 +7,8 @@ from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.origins import Origins
 from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
-from diagnose.memory.device.trace import CONSTANT, LoadedModel, Section, Tokenizing
+from diagnose.memory.device.shape import CONSTANT
+from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
 from diagnose.probe import Case
 from diagnose.records.evidence import Site
 

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from diagnose.memory.device.forecast import Factor, Forecast, Peak, forecast_of
 from diagnose.memory.device.limits import MARGIN
-from diagnose.memory.device.trace import Batch, Group, Section, Shape
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import Batch, Group, Section
 from diagnose.probe import Case, Effect
 from diagnose.records.result import Severity
 from diagnose.records.sizes import format_size

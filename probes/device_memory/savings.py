@@ -10,6 +10,7 @@ from diagnose.fixes.editor import together
 from diagnose.jobs.libraries import is_installed
 from diagnose.jobs.source import Edit
 from diagnose.memory.device.forecast import Factor
+from diagnose.memory.device.target import OLDEST_FOR_TRITON
 from diagnose.memory.device.trace import Category, Group
 
 from .job_code import JobCode
@@ -18,7 +19,6 @@ from .loads import Load
 _LAYER_INPUT = 0.06  # The share of a block's activations that checkpointing keeps.
 _RUNNING_BLOCKS = 1.5  # The block that is recomputed, with its gradients.
 _CHUNK, _FUSED_BLOCK = 0.05, 0.8  # What Liger leaves of the logits, and of a block's activations.
-_OLDEST_FOR_TRITON = (7, 0)
 _ADAPTERS: Mapping[Category, float] = {"gradients": 0.02, "optimizer": 0.02, "activations": 1.3}
 _PACKED_BYTES = 0.7  # For each 4-bit weight, with its scales and the layers that stay whole.
 
@@ -48,7 +48,7 @@ def checkpointing(load: Load, code: JobCode) -> Saving:
 def fused_loss(load: Load, code: JobCode) -> Saving | None:
     """TRL's trainers have a lean loss of their own."""
     target, model, logits = load.forecast.trace.target, code.model, load.peak.categories["logits"]
-    has_triton = target.kind == "cuda" and target.capability >= _OLDEST_FOR_TRITON
+    has_triton = target.kind == "cuda" and target.capability >= OLDEST_FOR_TRITON
     if not (has_triton and model and model.can_fuse_loss and logits and code.has_own_trainer and not code.uses_trl):
         return None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from diagnose.fixes.editor import together
 from diagnose.memory.device.limits import MARGIN
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.probe import Candidate
 from diagnose.records.sizes import format_size
 

@@ -10,7 +10,8 @@ from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.forecast import Forecast
 from diagnose.memory.device.growth import growth_of
-from diagnose.memory.device.trace import CONSTANT, Batch, LoadedModel, Section, Shape, Survey, Trace
+from diagnose.memory.device.shape import CONSTANT, Shape
+from diagnose.memory.device.trace import Batch, LoadedModel, Section, Survey, Trace
 from diagnose.probe import Case
 from diagnose.records.evidence import Built, Evidence, Stop
 from diagnose.records.sizes import GIB, MIB

@@ -10,7 +10,8 @@ from diagnose.engine.timing import time_of, why_no_time
 from diagnose.inputs.launches import load_launch
 from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
-from diagnose.memory.device.trace import Section, Shape, Trace
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import Section, Trace
 from diagnose.memory.timing.estimate import estimate_time, why_untimed
 from diagnose.memory.timing.exchange import sent_bytes
 from diagnose.memory.timing.kernels import FITTED

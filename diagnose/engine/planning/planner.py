@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from diagnose.engine.check import Options
-from diagnose.engine.live import sources_of
+from diagnose.engine.live import as_live
 from diagnose.engine.planning.devices import Device, DeviceList, Prices
 from diagnose.engine.planning.fitting import Fit, Fitting, Placed
 from diagnose.engine.planning.rows import row_of
@@ -49,7 +49,7 @@ class Planner:
 
         def prepare(plan: Plan) -> tuple[Job, Options]:
             job, options = plan.prepare(str(script), ())
-            return replace(job, name=f"live {type(trainer).__name__}", modules=dict(sources_of(files))), options
+            return as_live(job, trainer, files), options
 
         with Scratch() as folder:
             script, files = live_trainer.write(trainer, folder, leaves_cpu=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from diagnose.memory.device.limits import limits_of
-from diagnose.memory.device.trace import Section, Shape, Trace
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import Section, Trace
 
 _SHORT_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
 _SMALLER_STATE = 0.8

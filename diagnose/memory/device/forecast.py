@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from diagnose.memory.device.cuda import CachingAllocator, round_up
 from diagnose.memory.device.limits import Limits, allocator_for, limits_of
-from diagnose.memory.device.trace import EMPTY_CACHE, Category, Group, Section, Shape, Trace
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import EMPTY_CACHE, Category, Group, Section, Trace
 from diagnose.memory.device.unrolling import Scale, unrolled
 
 Factor = Callable[[Group], float]

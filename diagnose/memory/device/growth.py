@@ -6,7 +6,7 @@ the batch's length can mislead it, so every fix that it suggests is traced again
 
 from collections.abc import Set
 
-from diagnose.memory.device.trace import CONSTANT, Shape
+from diagnose.memory.device.shape import CONSTANT, Shape
 
 _MADE_FROM_WEIGHTS = ("_to_copy", "blank", "clone")
 

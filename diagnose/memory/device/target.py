@@ -8,6 +8,7 @@ from diagnose.records.sizes import GIB, MIB
 Kind = Literal["cpu", "cuda", "mps", "ipu"]
 
 DEFAULT_CONTEXT = GIB // 2
+OLDEST_FOR_TRITON = (7, 0)  # A compute capability.
 IPU_CAPACITY = 897 * MIB  # 1,472 tiles of 624 KiB.
 
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from diagnose.memory.device.shape import CONSTANT as CONSTANT
-from diagnose.memory.device.shape import Shape as Shape
+from diagnose.memory.device.shape import CONSTANT, Shape
 from diagnose.memory.device.target import Target
 from diagnose.memory.timing.work import Work
 from diagnose.records.evidence import Built, Evidence, Generation, Site, TrainerSetup

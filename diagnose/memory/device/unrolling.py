@@ -4,7 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from diagnose.memory.device.trace import EMPTY_CACHE, Section, Shape, Trace
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import EMPTY_CACHE, Section, Trace
 from diagnose.records.sizes import MIB
 
 _MAX_REQUESTS = 250_000  # Of repeated batches, for each section. It bounds the time.

@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import Literal
 
 from diagnose.memory.device.forecast import Peak, forecast_of
-from diagnose.memory.device.trace import Category, Group, Shape, Trace
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import Category, Group, Trace
 from diagnose.memory.host.record import Stretch, Study
 from diagnose.memory.sharding import offloaded
 from diagnose.records.sizes import GIB, MIB

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.rehearsal.core.judge import ACCELERATORS
 
 HALF = {torch.float16, torch.bfloat16}

@@ -8,20 +8,19 @@ from typing import Any
 
 import torch
 
-from diagnose.memory.device.target import Target
+from diagnose.memory.device.target import OLDEST_FOR_TRITON, Target
 from diagnose.rehearsal.core.models import library_model
 from diagnose.rehearsal.standins.device import fused
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 _WITHOUT_CUDA_GRAPHS = (None, "default", "max-autotune-no-cudagraphs")  # Those graphs have memory pools of their own.
-_OLDEST_FOR_TRITON = (7, 0)
 
 
 def check_options(target: Target | None, **options: Any) -> None:
     """Raises what compiling with these options would."""
     inspect.unwrap(torch.compile)(lambda: None, **options)
     uses_triton = options.get("backend", "inductor") == "inductor" and not options.get("disable")
-    if uses_triton and target and target.kind == "cuda" and target.capability < _OLDEST_FOR_TRITON:
+    if uses_triton and target and target.kind == "cuda" and target.capability < OLDEST_FOR_TRITON:
         raise RuntimeError(f"{target.name} is too old for Triton, which needs compute capability 7")
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from diagnose.memory.device.growth import growth_of
-from diagnose.memory.device.trace import CONSTANT, Batch, Section, SectionKind, Survey
+from diagnose.memory.device.shape import CONSTANT
+from diagnose.memory.device.trace import Batch, Section, SectionKind, Survey
 from diagnose.records.evidence import Built, Site, Stop
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode

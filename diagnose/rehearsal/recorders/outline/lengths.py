@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.rehearsal.core import JobCode
 from diagnose.rehearsal.standins.batches.survey import within_time
 

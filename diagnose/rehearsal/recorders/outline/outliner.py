@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from diagnose.jobs.overrides import TASKS, task_named
-from diagnose.memory.device.trace import Shape
+from diagnose.memory.device.shape import Shape
 from diagnose.memory.ipu.fields import intended_modes
 from diagnose.memory.ipu.records import ConfigUse, Mode, Pipeline, Workload
 from diagnose.rehearsal.core import Events, JobCode, Unavailable

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Set
 
-from diagnose.memory.device.trace import CONSTANT
+from diagnose.memory.device.shape import CONSTANT
 from diagnose.memory.timing.work import Course, Phase, Stretch, Work
 from diagnose.records.evidence import Evidence, Run, Site
 from diagnose.rehearsal.events import Evaluating, Training

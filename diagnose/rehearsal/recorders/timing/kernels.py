@@ -6,7 +6,7 @@ from collections.abc import Set
 import torch
 
 from diagnose.memory.device.growth import growth_of
-from diagnose.memory.device.trace import CONSTANT, Shape
+from diagnose.memory.device.shape import CONSTANT, Shape
 from diagnose.memory.timing.work import Kernel
 from diagnose.rehearsal.core.tensors import cost_of
 from diagnose.rehearsal.standins.workload import Launch, allows_tf32

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from diagnose.memory.device.trace import Batch, Shape, Survey
+from diagnose.memory.device.shape import Shape
+from diagnose.memory.device.trace import Batch, Survey
 from diagnose.rehearsal.core.tensors import cost_of, shape_of
 from diagnose.rehearsal.standins.batches.row_lengths import RowLengths
 

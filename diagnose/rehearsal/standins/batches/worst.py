@@ -10,7 +10,8 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, SequentialSampler
 
-from diagnose.memory.device.trace import CONSTANT, Batch, Survey
+from diagnose.memory.device.shape import CONSTANT
+from diagnose.memory.device.trace import Batch, Survey
 from diagnose.records.evidence import Built, Evidence
 from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.core.tensors import cost_of, shape_of

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from diagnose.memory.device.trace import CONSTANT, EMPTY_CACHE, Category, Shape, Trace
+from diagnose.memory.device.shape import CONSTANT, Shape
+from diagnose.memory.device.trace import EMPTY_CACHE, Category, Trace
 
 
 class _Watch(weakref.ref[Any]):
