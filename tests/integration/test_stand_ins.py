@@ -115,7 +115,7 @@ data = Dataset""",
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_job_passes(name, check, make_job):
-    result = check(make_job(HEALTHY[name]), ram=64 * GIB)  # The 7B model trains on the CPU.
+    result = check(make_job(HEALTHY[name]), ram=64 * GIB, disk=64 * GIB)  # The 7B model trains on the CPU.
 
     assert result.findings == []
     assert result.exit_code is ExitCode.CLEAN, result.probes
