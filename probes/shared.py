@@ -6,7 +6,9 @@ from importlib import resources
 from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.probe import Case
-from diagnose.records.evidence import Evidence, Run, TrainerSetup
+from diagnose.records.evidence import Evidence, PeriodicBranch, Run, TrainerSetup
+
+from .wording import listed
 
 NO_TRAINING = "the job ended without training. If it needs arguments, they go after `--`"
 
@@ -95,5 +97,22 @@ def crash_text(case: Case, run: Run) -> str:
     return crash.headline if crash and in_training and run is case.evidence.runs[-1] and not run.finished else ""
 
 
-def listed(names: list[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def trains(case: Case) -> bool:
+    """Whether the rehearsal saw a backward pass."""
+    return any(run.backward_passes for run in case.evidence.runs)
+
+
+def predicts_own_input(run: Run) -> bool:
+    """Whether the model is a causal or masked language model, whose labels are made from its input."""
+    return bool(run.model and (run.model.causal or run.model.masked_lm))
+
+
+def generates_text(run: Run) -> bool:
+    return bool(run.model and (run.model.causal or run.model.encoder_decoder))
+
+
+def is_never_taken(case: Case, branch: PeriodicBranch) -> bool:
+    """Whether the full run is sure to end before the branch's counter reaches its interval."""
+    if branch.taken or branch.counter_limit is None or case.evidence.lengths_estimated:
+        return False
+    return branch.interval > branch.counter_limit

@@ -26,7 +26,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
-from .save_code import call_at, receiver
+from ..source_code import call_at, receiver
 
 
 def _is_kept_as_it_is(program: Program, call: ast.Call) -> bool:

@@ -28,9 +28,9 @@ from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Evidence, Site
 
-from ..shared import listed
+from ..source_code import call_at
+from ..wording import listed_as_code
 from .resume_code import read_keys
-from .save_code import call_at
 
 
 def _refused(program: Program, evidence: Evidence, is_crash: bool) -> Iterator[Problem]:
@@ -39,7 +39,7 @@ def _refused(program: Program, evidence: Evidence, is_crash: bool) -> Iterator[P
     if crash and crash.error_type == "UnpicklingError" and crash.site == record.refused_load and types:
         edits = Editor(program).set_keyword(call_at(program, crash.site, "load"), "weights_only", False)
         yield Problem(
-            f"`torch.load` refuses the job's own checkpoint, which holds {listed([f'`{name}`' for name in types])}.",
+            f"`torch.load` refuses the job's own checkpoint, which holds {listed_as_code(types)}.",
             crash.site,
             advice="Save only tensors and plain values, or pass `weights_only=False`.",
             subject="refused",
@@ -64,7 +64,7 @@ def _wrong_key(program: Program, evidence: Evidence, site: Site) -> Iterator[Pro
         edit for key in absent for name in closest(key)[:1] for edit in editor.replace(key, editor.quote(name, key))
     ]
     yield Problem(
-        f"On resuming, this asks for `{asked.value!s}`, and the checkpoint has {listed([f'`{k}`' for k in saved], 6)}.",
+        f"On resuming, this asks for `{asked.value!s}`, and the checkpoint has {listed_as_code(saved, 6)}.",
         site,
         advice="Save and load under the same keys.",
         subject="key",

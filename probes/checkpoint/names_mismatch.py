@@ -27,7 +27,8 @@ from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Save, UnmatchedLoad
 
-from .save_code import call_at, receiver, state_dict_call, trained_saves
+from ..source_code import call_at, receiver
+from .save_code import state_dict_call, trained_saves
 
 _WRAPPERS = {"_orig_mod.": "`torch.compile`", "module.": "`DataParallel`", "base_model.model.": "a second PEFT wrapper"}
 

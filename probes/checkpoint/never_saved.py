@@ -30,8 +30,9 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Save
 from diagnose.records.evidence import PeriodicBranch
 
-from ..shared import code_of
-from .save_code import call_at, has_unseen_save, is_script, receiver, trained_saves, uploads
+from ..shared import code_of, is_never_taken
+from ..source_code import call_at, indentation, loops_around, receiver
+from .save_code import has_unseen_save, is_script, trained_saves, uploads
 
 _LONG_RUN = 5000
 
@@ -45,9 +46,7 @@ def branch_around(case: Case, save: Save) -> PeriodicBranch | None:
 
 def _unreached(case: Case, save: Save) -> PeriodicBranch | None:
     branch = branch_around(case, save)
-    if branch is None or branch.taken or branch.counter_limit is None or case.evidence.lengths_estimated:
-        return None
-    if branch.interval <= branch.counter_limit:
+    if branch is None or not is_never_taken(case, branch):
         return None
     statement = _statement_of(case.program, branch)
     has_other_way = statement and any(isinstance(each, ast.Or) for each in ast.walk(statement.test))
@@ -60,13 +59,12 @@ def _statement_of(program: Program, branch: PeriodicBranch) -> ast.If | None:
 
 def _again_after_loop(program: Program, branch: PeriodicBranch) -> list[Edit]:
     statement = _statement_of(program, branch)
-    around = program.ancestors(statement) if statement else ()
-    loops = [each for each in around if isinstance(each, ast.For | ast.While)]
+    loops = loops_around(program, statement)
     if statement is None or not loops:
         return []
     lines = program.source(statement).lines[statement.body[0].lineno - 1 : statement.body[-1].end_lineno]
     body = textwrap.dedent("\n".join(line.rstrip() for line in lines))
-    indent = program.source(statement).lines[loops[-1].lineno - 1][: loops[-1].col_offset]
+    indent = indentation(program, loops[-1])
     return Editor(program).insert_after(loops[-1], body.replace("\n", f"\n{indent}"))
 
 

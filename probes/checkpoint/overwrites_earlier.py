@@ -26,7 +26,8 @@ from collections.abc import Iterator
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import SavingPlan
 
-from ..shared import code_of, listed
+from ..shared import code_of
+from ..wording import listed
 from .resume_code import early_calls
 from .save_code import shown
 

@@ -28,8 +28,9 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Reload, Save
 
-from ..shared import listed
-from .save_code import call_at, has_unseen_save, receiver, saved_model, subject_at, trained_saves
+from ..source_code import call_at, receiver
+from ..wording import listed_as_code
+from .save_code import has_unseen_save, saved_model, subject_at, trained_saves
 
 _TOLERANCE = 1e-2
 
@@ -65,11 +66,11 @@ def check(case: Case) -> Iterator[Problem]:
     for save in saves:
         if save.reload is None or not _differs(save.reload) or save.prefix:
             continue
-        reload, names = save.reload, [f"`{name}`" for name in save.reload.resized or save.reload.lost]
+        reload, names = save.reload, listed_as_code(save.reload.resized or save.reload.lost, 2)
         if reload.resized:
-            message = f"`from_pretrained` cannot load this: the saved config gives {listed(names, 2)} another shape."
+            message = f"`from_pretrained` cannot load this: the saved config gives {names} another shape."
         elif reload.lost:
-            message = f"`from_pretrained` does not bring back {listed(names, 2)} from this save."
+            message = f"`from_pretrained` does not bring back {names} from this save."
         else:
             message = "Loaded with `from_pretrained`, this model has the same weights and gives other answers."
         yield Problem(

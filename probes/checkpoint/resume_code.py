@@ -6,6 +6,7 @@ from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
 from diagnose.records.checkpoints import Part
 
+from ..source_code import all_loops, is_switched_off, loop_header
 from .save_code import is_seen
 
 
@@ -43,9 +44,8 @@ def starts_a_loop(program: Program, key: str | None) -> bool:
     ]
     values = [each for each in assigned if isinstance(each, ast.Assign | ast.Return)]
     names = {last_name(node) for each in values for target in getattr(each, "targets", ()) for node in ast.walk(target)}
-    heads = [each.iter for each in program.nodes(ast.For)] + [each.test for each in program.nodes(ast.While)]
-    in_heads = {last_name(node) for head in heads for node in ast.walk(head)}
-    return bool(names & in_heads - {""}) or any(isinstance(each, ast.Return) for each in values)
+    in_headers = {last_name(node) for loop in all_loops(program) for node in ast.walk(loop_header(loop))} - {""}
+    return bool(names & in_headers) or any(isinstance(each, ast.Return) for each in values)
 
 
 def may_resume_badly(case: Case) -> bool:
@@ -61,7 +61,7 @@ def may_resume_badly(case: Case) -> bool:
         return False
     saved_keys = {key for save in record.saves for key in save.keys}
     is_refused = any(save.foreign_types for save in record.saves) and not all(
-        getattr(program.argument(call, "weights_only"), "value", None) is False for call in loads
+        is_switched_off(program, call, "weights_only") for call in loads
     )
     return (
         is_refused

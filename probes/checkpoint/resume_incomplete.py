@@ -30,8 +30,9 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Part, Restart
 
+from ..source_code import all_loops, call_at, covers, indentation, loop_header
 from .resume_code import early_calls, read_keys, saved_parts, starts_a_loop
-from .save_code import call_at, shown
+from .save_code import shown
 
 _WORDS: dict[Part, str] = {
     "weights": "the weights",
@@ -52,14 +53,8 @@ def _lost(case: Case, restart: Restart) -> list[Part]:
     read = {part for save in saves if save.is_read_back for part in save.parts}
     if not read & {"optimizer", "step"}:
         return []
-    lines = {(site.file, site.line) for site in restart.step_stack}
-    loops: list[ast.For | ast.While] = [*program.nodes(ast.For), *program.nodes(ast.While)]
-    heads = [
-        loop.iter if isinstance(loop, ast.For) else loop.test
-        for loop in loops
-        if any(file == program.site(loop).file and loop.lineno <= at <= (loop.end_lineno or 0) for file, at in lines)
-    ]
-    goes_on = any(last_name(node) in restart.moved for head in heads for node in ast.walk(head))
+    loops = [loop for loop in all_loops(program) if any(covers(program, loop, site) for site in restart.step_stack)]
+    goes_on = any(last_name(node) in restart.moved for loop in loops for node in ast.walk(loop_header(loop)))
     is_read = any(starts_a_loop(program, key) for save in saves for key in save.keys)
     return [part for part in restart.lost if part != "step" or ("step" in read and not goes_on and not is_read)]
 
@@ -93,7 +88,7 @@ def _restore(case: Case, restart: Restart, lost: list[Part]) -> list[Edit]:
         f"{names[part]}.load_state_dict({names['checkpoint']}[{editor.quote(keys.get(part) or part, call)}])"
         for part in lost
     ]
-    indent = program.source(after).lines[program.statement(after).lineno - 1][: program.statement(after).col_offset]
+    indent = indentation(program, program.statement(after))
     unsaved = {part: names[part] for part in lost if not keys.get(part)}
     return together(
         editor.insert_after(after, f"\n{indent}".join(lines)), *([_also_saved(case, unsaved)] if unsaved else [])

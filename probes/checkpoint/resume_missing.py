@@ -28,7 +28,8 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Resuming
 
 from ..shared import code_of, subject_of
-from .save_code import call_at, is_script, receiver, shown
+from ..source_code import call_at, receiver
+from .save_code import is_script, shown
 
 
 def _is_usable(resuming: Resuming) -> bool:

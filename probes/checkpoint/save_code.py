@@ -9,6 +9,8 @@ from diagnose.records.checkpoints import Save
 from diagnose.records.evidence import Site
 from diagnose.rehearsal.protocol import REVIVE
 
+from ..source_code import call_at, receiver
+
 _SAVES = ("save_pretrained", "save_model", "save_file", "save_state", "save_checkpoint", "save_adapter", "save_weights")
 _EXPORTS = re.compile(r"export.*|log_model|save_pretrained_\w+|to_onnx|to_torchscript")
 _WRITERS = re.compile(r"(torch|accelerate|safetensors)\..*save|(pickle|joblib|dill|cloudpickle)\.dump|numpy\.savez.*")
@@ -19,14 +21,6 @@ def is_script(case: Case) -> bool:
     """Of a config or a live Trainer, only the training is known, and not what is done after it."""
     job = case.program.job
     return job.recipe is None and REVIVE not in job.entry.text
-
-
-def receiver(call: ast.Call | None) -> ast.expr | None:
-    return call.func.value if call and isinstance(call.func, ast.Attribute) else None
-
-
-def call_at(program: Program, site: Site | None, *names: str) -> ast.Call | None:
-    return next((call for call in program.calls_at(site) if last_name(call) in names), None)
 
 
 def is_seen(program: Program, call: ast.Call, sites: set[Site]) -> bool:

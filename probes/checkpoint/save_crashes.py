@@ -33,7 +33,8 @@ from diagnose.records.checkpoints import FailedSave
 from diagnose.records.evidence import Site
 
 from ..shared import code_of
-from .save_code import call_at, is_script, may_save_model, receiver, state_dict_call, trained_saves
+from ..source_code import call_at, covers, receiver
+from .save_code import is_script, may_save_model, state_dict_call, trained_saves
 
 _GENERATION = re.compile(r"GenerationConfig|generation (config|parameters)")
 _LAYOUT = re.compile(r"share memory|shared tensors|non.contiguous")
@@ -135,9 +136,10 @@ def _fails_on_its_arguments(case: Case) -> Iterator[Problem]:
     if crash is None or crash.error_type not in ("AttributeError", "NameError") or "None" in crash.message:
         return
     calls = (call for call in program.nodes(ast.Call) if may_save_model(program, call))
-    spans = ((program.site(call), call.end_lineno or 0) for call in calls)
-    if (at := crash.site) and any(start.file == at.file and start.line <= at.line <= end for start, end in spans):
-        yield Problem(f"This save fails: {crash.headline}", at, "Correct what it is given.", explains_crash=True)
+    if any(covers(program, call, crash.site) for call in calls):
+        yield Problem(
+            f"This save fails: {crash.headline}", crash.site, "Correct what it is given.", explains_crash=True
+        )
 
 
 def check(case: Case) -> Iterator[Problem]:

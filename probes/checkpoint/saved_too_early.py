@@ -28,8 +28,9 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.checkpoints import Save
 
 from ..shared import code_of
+from ..source_code import call_at, loops_around, receiver
 from .never_saved import saves_at_the_end
-from .save_code import call_at, has_unseen_save, is_script, receiver, trained_saves, uploads
+from .save_code import has_unseen_save, is_script, trained_saves, uploads
 
 
 def _again_after_training(case: Case, save: Save) -> list[Edit]:
@@ -39,7 +40,7 @@ def _again_after_training(case: Case, save: Save) -> list[Edit]:
     call = next((each for each in saves if trains and program.scope(each) is program.scope(trains)), None)
     if trains is None or call is None:
         return []
-    loops = [each for each in program.ancestors(trains) if isinstance(each, ast.For | ast.While)]
+    loops = loops_around(program, trains)
     return Editor(program).insert_after(loops[-1] if loops else trains, program.text(call))
 
 

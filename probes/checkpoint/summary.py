@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from diagnose.probe import Case
 from diagnose.records.sizes import format_size
 
+from ..wording import counted
 from .footprint import footprint, peak, room
 from .save_code import has_unseen_save, trained_saves
 
@@ -15,7 +16,7 @@ def describe(case: Case) -> Iterator[str]:
         yield "the size of its saves is unknown, since the model could not be built at its real shape"
     elif series:
         largest, free = max(series, key=lambda each: each.size * each.kept), room(case, series)
-        count = f"{'at least ' * (not largest.is_counted)}{largest.kept:,} save{'s' * (largest.kept > 1)}"
+        count = ("" if largest.is_counted else "at least ") + counted(largest.kept, "save")
         against = "" if free is None else f", where {format_size(free)} is free" if case.disk else ", which fits"
         size, needed = format_size(largest.size), format_size(peak(series))
         yield f"keeps {count} of an estimated {size}, and needs {needed} of disk{against}"

@@ -31,8 +31,9 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.durations import format_duration
 from diagnose.records.evidence import Site
 
+from ..source_code import call_at, receiver
 from .resume_code import early_calls
-from .save_code import call_at, is_script, receiver
+from .save_code import is_script
 
 _LOADS = ("load", "load_state", "load_state_dict", "load_checkpoint")
 _RESUMING_ARGUMENTS = (("train", "resume_from_checkpoint", 0), ("fit", "ckpt_path", 4))

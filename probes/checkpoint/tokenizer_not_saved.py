@@ -29,7 +29,9 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import AddedTokens
 
 from ..shared import code_of
-from .save_code import call_at, is_seen, receiver, shown, trained_saves
+from ..source_code import call_at, receiver
+from ..wording import counted
+from .save_code import is_seen, shown, trained_saves
 
 
 def _may_be_kept_otherwise(case: Case) -> bool:
@@ -63,7 +65,7 @@ def check(case: Case) -> Iterator[Problem]:
     if unsaved and case.evidence.finished and trained_saves(case) and not _may_be_kept_otherwise(case):
         count = sum(each.count for each in unsaved)
         yield Problem(
-            f"The tokenizer gets {count:,} new token{'s' * (count > 1)}, and the model is saved without it.",
+            f"The tokenizer gets {counted(count, 'new token')}, and the model is saved without it.",
             unsaved[0].site,
             advice="Save the tokenizer into the model's folder, after the tokens are added.",
             severity="warning",

@@ -29,14 +29,16 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import LeftOut, Omission, Save
 
-from ..shared import listed
-from .save_code import call_at, has_unseen_save, receiver, state_dict_call, trained_saves
+from ..shared import predicts_own_input
+from ..source_code import call_at, receiver
+from ..wording import listed_as_code
+from .save_code import has_unseen_save, state_dict_call, trained_saves
 
 _MOST_CLASSES = 1000  # A head with more, as for faces or tokens, is often there only to train the body.
 
 
 def _class_counts(case: Case) -> set[int]:
-    runs = [run for run in case.evidence.training_runs if not (run.model and (run.model.causal or run.model.masked_lm))]
+    runs = [run for run in case.evidence.training_runs if not predicts_own_input(run)]
     losses = [loss for run in runs for loss in run.losses]
     counts = {loss.output_shape[-1] if len(loss.output_shape) > 1 else 1 for loss in losses}
     return {count for count in counts if count < _MOST_CLASSES}
@@ -129,7 +131,7 @@ def check(case: Case) -> Iterator[Problem]:
         what = {"new rows": "the new rows of ", "statistics": "the running statistics of "}
         layers = _layers(tensors)
         yield Problem(
-            f"Training changes {what.get(kinds.pop(), '') * (not kinds)}{listed([f'`{name}`' for name in layers])}, "
+            f"Training changes {what.get(kinds.pop(), '') * (not kinds)}{listed_as_code(layers)}, "
             f"which the saved {'adapter' if save.is_adapter else 'model'} leaves out.",
             program.site(config) if config else save.site,
             advice="Name them in the adapter's `modules_to_save`." if is_adapter else "Save the whole model.",

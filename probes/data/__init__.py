@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.data import Comparison
 
-from ..shared import example_of, why_unfinished
+from ..shared import example_of, trains, why_unfinished
 from . import (
     chat_roles,
     class_ids_differ,
@@ -19,7 +19,7 @@ from . import (
     token_out_of_range,
     wrong_tokenizer,
 )
-from .sets import data_of, trains, why_not_the_users
+from .sets import data_of, why_not_the_users
 
 _RULES = (
     *(eval_in_training, class_ids_differ, sorted_by_class, token_out_of_range, wrong_tokenizer, double_bos),

@@ -26,8 +26,9 @@ from diagnose.jobs.program import string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.data import Chats
 
-from ..shared import listed, trainer_runs
-from .sets import data_of, trains
+from ..shared import trainer_runs, trains
+from ..wording import listed_as_code
+from .sets import data_of
 
 _MEANINGS = {
     **dict.fromkeys(("user", "human", "customer", "prompter"), "user"),
@@ -68,7 +69,7 @@ def _at_fault(chats: Chats) -> int:
 def check(case: Case) -> Iterator[Problem]:
     for chats in data_of(case).chats if case.evidence.training_runs else ():
         if 4 * _at_fault(chats) >= max(chats.rows, 1):
-            roles = f" ({listed([f'`{role}`' for role in chats.roles])})" * bool(chats.roles)
+            roles = f" ({listed_as_code(chats.roles)})" * bool(chats.roles)
             outcome = (
                 f"The chat template leaves out turns{roles} in"
                 if chats.rows_losing_turns

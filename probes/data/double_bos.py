@@ -22,26 +22,21 @@ import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
-from ..shared import code_of
-from .sets import training_sets, trains
+from ..shared import code_of, trains
+from ..source_code import calls_tokenizer, is_switched_off
+from .sets import training_sets
 
 
 def _renderings(program: Program) -> list[ast.Call]:
-    calls = program.calls("apply_chat_template")
-    return [call for call in calls if getattr(program.argument(call, "tokenize"), "value", True) is False]
+    return [call for call in program.calls("apply_chat_template") if is_switched_off(program, call, "tokenize")]
 
 
 def _tokenizings(program: Program) -> list[ast.Call]:
-    def is_tokenizer(call: ast.Call) -> bool:
-        called = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "encode" else call.func
-        return last_name(called) == tokenizer_name(program, call)
-
-    calls = [call for call in program.nodes(ast.Call) if call.args and is_tokenizer(call)]
-    return [call for call in calls if getattr(program.argument(call, "add_special_tokens"), "value", True) is not False]
+    calls = [call for call in program.nodes(ast.Call) if call.args and calls_tokenizer(program, call)]
+    return [call for call in calls if not is_switched_off(program, call, "add_special_tokens")]
 
 
 def _candidates(program: Program) -> Iterator[Candidate]:

@@ -28,8 +28,8 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.data import Padding
 from diagnose.records.evidence import Run
 
-from ..shared import code_of
-from .sets import training_sets, trains
+from ..shared import code_of, trains
+from .sets import training_sets
 
 _SUMMARY = "Mask the padding."
 

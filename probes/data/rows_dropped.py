@@ -24,7 +24,8 @@ from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.records.data import Cut
 
 from ..labels.all_ignored import has_empty_rows
-from .sets import training_sets, trains
+from ..shared import trains
+from .sets import training_sets
 
 _FEWEST_ROWS = 12
 

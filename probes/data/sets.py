@@ -25,7 +25,3 @@ def training_sets(case: Case) -> Iterator[tuple[str, Run, TrainingData]]:
     for data in data_of(case).training:
         run = case.evidence.runs[data.run]
         yield subject_of(case, run), run, data
-
-
-def trains(case: Case) -> bool:
-    return any(run.backward_passes for run in case.evidence.runs)

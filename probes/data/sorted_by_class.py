@@ -26,8 +26,9 @@ from diagnose.records.data import Order, TrainingData
 from diagnose.records.evidence import Run
 
 from ..loader_code import loaders_of
-from ..shared import code_of
-from .sets import training_sets, trains
+from ..shared import code_of, trains
+from ..wording import counted
+from .sets import training_sets
 
 _FEWEST_CHANGES = 7  # That a shuffled order would have. With fewer, a sorted one may be chance.
 
@@ -49,8 +50,8 @@ def check(case: Case) -> Iterator[Problem]:
             if code and (given := code.given("train_dataset")) and not loaders:
                 candidates.append(Candidate("Shuffle the rows.", editor.append(given, ".shuffle(seed=0)")))
             yield Problem(
-                f"The rows are sorted by class and not shuffled: the label changes {order.changes:,} "
-                f"time{'s' * (order.changes != 1)} in {order.rows:,} rows.",
+                "The rows are sorted by class and not shuffled: the label changes "
+                f"{counted(order.changes, 'time')} in {order.rows:,} rows.",
                 program.site(loaders[0]) if loaders else code.given_site("train_dataset") if code else data.loop,
                 advice="Pass `shuffle=True` to the training loader, or shuffle the data.",
                 severity="warning",

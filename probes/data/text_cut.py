@@ -28,16 +28,12 @@ from diagnose.records.data import Cut
 from diagnose.records.evidence import Run, Site
 
 from ..labels.all_ignored import has_empty_rows, limits
-from ..shared import code_of
-from .sets import data_of, training_sets, trains
+from ..shared import code_of, predicts_own_input, trains
+from .sets import data_of, training_sets
 
 _FEWEST_ROWS, _FEWEST_TOKENS = 4, 1000  # With less, it is a text that is being tried out.
 _TINY_LIMIT = 32
 _SMOKE_STEPS = 20
-
-
-def _generates(run: Run) -> bool:
-    return bool(run.model and (run.model.causal or run.model.masked_lm))
 
 
 def _cuts(case: Case) -> Iterator[tuple[Run, Cut]]:
@@ -50,7 +46,7 @@ def _loses_most(run: Run, cut: Cut) -> bool:
     if not cut.given or (cut.rows < _FEWEST_ROWS and cut.given < _FEWEST_TOKENS):
         return False
     is_tiny = (cut.limit or 0) < _TINY_LIMIT
-    return 1 - cut.kept / cut.given > (0.5 if cut.is_target or is_tiny else 0.75 if _generates(run) else 0.9)
+    return 1 - cut.kept / cut.given > (0.5 if cut.is_target or is_tiny else 0.75 if predicts_own_input(run) else 0.9)
 
 
 def longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candidate]]:
@@ -80,7 +76,9 @@ def check(case: Case) -> Iterator[Problem]:
             continue
         site, candidates = longer_rows(case, run, cut)
         room = run.model.max_positions if run.model else None
-        is_all_it_reads = not _generates(run) and not cut.is_target and bool(room and (cut.limit or 0) >= room - 2)
+        is_all_it_reads = (
+            not predicts_own_input(run) and not cut.is_target and bool(room and (cut.limit or 0) >= room - 2)
+        )
         what = "target tokens" if cut.is_target else "tokens"
         yield Problem(
             f"{1 - cut.kept / cut.given:.0%} of the {what} are dropped. Rows have up to {cut.longest:,}, and at most "

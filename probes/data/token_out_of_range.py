@@ -24,7 +24,8 @@ from collections.abc import Iterator
 from diagnose.probe import Case, Effect, Problem, Rule
 
 from ..labels.out_of_range import has_label_outside, resized, stopped_by_ids
-from .sets import training_sets, trains
+from ..shared import trains
+from .sets import training_sets
 from .wrong_tokenizer import is_another
 
 

@@ -26,7 +26,9 @@ from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.data import TrainingData
 
-from .sets import training_sets, trains
+from ..shared import trains
+from ..source_code import tokenizer_loads
+from .sets import training_sets
 
 
 def is_another(data: TrainingData) -> bool:
@@ -34,8 +36,7 @@ def is_another(data: TrainingData) -> bool:
 
 
 def _loads(case: Case) -> list[ast.Call]:
-    program = case.program
-    return [call for call in program.calls("from_pretrained") if "Tokenizer" in program.text(call.func) and call.args]
+    return [call for call in tokenizer_loads(case.program) if call.args]
 
 
 def _candidates(case: Case, name: str) -> Iterator[Candidate]:

@@ -4,7 +4,8 @@ from diagnose.memory.device.limits import invalid_watermark
 from diagnose.memory.device.trace import Trace
 from diagnose.probe import Case, Coverage, Probe, Tracing
 
-from ..shared import NO_TRAINING, example_of, listed, why_skipped, why_unfinished
+from ..shared import NO_TRAINING, example_of, why_skipped, why_unfinished
+from ..wording import listed
 from . import (
     batch_too_large,
     evaluation_batch,

@@ -16,10 +16,10 @@ A smaller batch is safe. Generating fewer tokens or sequences is unsafe.
 import ast
 from collections.abc import Iterator
 
-from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
+from ..source_code import call_at
 from .job_code import JobCode
 from .loads import Load, everything_fits, overloaded
 from .savings import by_category
@@ -27,8 +27,7 @@ from .search import Search
 
 
 def _generating_less(load: Load, code: JobCode) -> Iterator[Candidate]:
-    calls = code.program.calls_at(load.section.generation.site) if load.section.generation else []
-    call = next((call for call in calls if last_name(call) == "generate"), None)
+    call = call_at(code.program, load.section.generation.site, "generate") if load.section.generation else None
     for name in ("num_return_sequences", "num_beams", "max_new_tokens", "max_length"):
         given = code.program.argument(call, name)
         value = code.program.origin(given) if given else None

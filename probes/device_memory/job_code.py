@@ -12,6 +12,8 @@ from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
 from diagnose.probe import Case
 from diagnose.records.evidence import Site
 
+from ..source_code import call_at, receiver
+
 _GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
 
 
@@ -35,12 +37,11 @@ class JobCode:
         )
         models = [self.trace.models[number] for number in section.models] or self.trace.models
         self.model: LoadedModel | None = max(models, key=lambda each: each.parameters, default=None)
-        calls = program.calls_at(self.model.built.site) if self.model else []
-        self.loading = next((call for call in calls if last_name(call) == "from_pretrained"), None)
+        self.loading = call_at(program, self.model.built.site, "from_pretrained") if self.model else None
 
     def _loader_given_to_fit(self) -> ast.Call | None:
         program = self.program
-        fit = next((call for call in program.calls_at(self.section.site) if last_name(call) == "fit"), None)
+        fit = call_at(program, self.section.site, "fit")
         given = program.argument(fit, "train_objectives", 0) or program.argument(fit, "train_dataloader")
         parts = ast.walk(program.resolve(given)) if given else ()
         made = (program.resolve(each) for each in parts if isinstance(each, ast.Name | ast.Call))
@@ -143,11 +144,9 @@ class JobCode:
 
     def train_in_float32(self) -> list[Edit]:
         """Just before the training, when adapters and a new head exist. An optimizer keeps its tensors."""
-        calls = self.program.calls_at(self.section.site)
         if self.trainer:
-            near = next((call for call in calls if last_name(call) == "train"), None)
-            holder = near.func.value if near and isinstance(near.func, ast.Attribute) else None
-            given = self.trainer.given("model")
+            near = call_at(self.program, self.section.site, "train")
+            holder, given = receiver(near), self.trainer.given("model")
             name = f"{holder.id}.model" if isinstance(holder, ast.Name) else given and self.program.text(given)
         else:
             near, name = self.program.construction(self.section.optimizer), self.model_name()

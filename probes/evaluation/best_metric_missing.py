@@ -25,7 +25,8 @@ from collections.abc import Iterator
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import TrainerSetup
 
-from ..shared import listed, subject_of
+from ..shared import subject_of
+from ..wording import listed_as_code
 from .calls import evaluations, results
 from .lightning import missing_monitors
 
@@ -49,7 +50,7 @@ def check(case: Case) -> Iterator[Problem]:
         close = [key for key in keys if name.lower() in key.lower() or key.lower() in name.lower()]
         close = close or difflib.get_close_matches(name, keys, n=1)
         yield Problem(
-            f"The best model is chosen by `{name}`, and evaluation reports {listed([f'`{key}`' for key in keys], 6)}.",
+            f"The best model is chosen by `{name}`, and evaluation reports {listed_as_code(keys, 6)}.",
             code.setting_site("metric_for_best_model"),
             advice="Set `metric_for_best_model` to one of those, or return that metric from `compute_metrics`.",
             subject=subject_of(case, run),

@@ -28,7 +28,7 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Generation, Site
 
-from ..labels.label_code import settings_named
+from ..source_code import settings_named
 from .calls import evaluations
 
 _TEXT_METRICS = re.compile(r"bleu|rouge|chrf|meteor|exact.?match|\b(wer|cer)\b", re.I)

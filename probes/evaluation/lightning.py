@@ -11,7 +11,8 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem
 from diagnose.records.evidence import LightningFit, Monitor, Run
 
-from ..shared import listed, subject_of
+from ..shared import subject_of
+from ..wording import listed_as_code
 
 _IS_VALIDATION = re.compile(r"(on_)?(val|eval|valid|dev)[a-z]*_?(step|dataloaders?|loader)s?")
 _LOWER_IS_BETTER = re.compile(r"(^|[_/])(loss|wer|cer|r?mse|mae|mape|perplexity|ppl|fid|error)($|[_/])", re.I)
@@ -108,7 +109,7 @@ def missing_monitors(case: Case) -> Iterator[Problem]:
         given = program.argument(call, "monitor", int(monitor.built.class_name == "ModelCheckpoint") * 2)
         editor = Editor(program)
         edits = editor.replace(given, editor.literal(close[0], given)) if close and given else []
-        logged = listed([f"`{key}`" for key in fit.logged], 6) or "nothing"
+        logged = listed_as_code(fit.logged, 6) or "nothing"
         yield Problem(
             f"{monitor.built.class_name} watches `{monitor.key}`, and the module logs {logged}.",
             monitor.built.site or run.site,

@@ -27,7 +27,7 @@ from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Schedule, Site, TrainerSetup
 
-from ..shared import subject_of, trainer_runs
+from ..shared import is_never_taken, subject_of, trainer_runs
 from .lightning import skipped_validations
 from .schedule import describe_schedule, describe_schedules
 
@@ -92,12 +92,7 @@ def check(case: Case) -> Iterator[Problem]:
 def _in_own_loop(case: Case) -> Iterator[Problem]:
     evidence = case.evidence
     for branch in evidence.branches:
-        if (
-            branch.taken
-            or branch.counter_limit is None
-            or branch.interval <= branch.counter_limit
-            or evidence.lengths_estimated
-        ):
+        if not is_never_taken(case, branch):
             continue
         lines = {Site(branch.site.file, line) for line in range(branch.site.line, branch.last_line + 1)}
         if evidence.inferences and all(lines.intersection(inference.stack) for inference in evidence.inferences):

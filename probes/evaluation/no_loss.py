@@ -24,7 +24,8 @@ from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Evaluation, Run, TrainerSetup
 
-from ..shared import listed, subject_of
+from ..shared import subject_of
+from ..wording import listed_as_code
 from .calls import evaluations, reported, results
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "pixel_values", "input_features")
@@ -59,8 +60,10 @@ def check(case: Case) -> Iterator[Problem]:
         if not is_empty(evaluation):
             continue
         keys = _label_keys(run, setup, evaluation)
-        absent = [f"`{name}`" for name in setup.label_names if name not in evaluation.batch_keys]
-        cause = f"its batches lack {listed(absent)}" if absent else "Trainer does not know which inputs are labels"
+        absent = [name for name in setup.label_names if name not in evaluation.batch_keys]
+        cause = (
+            f"its batches lack {listed_as_code(absent)}" if absent else "Trainer does not know which inputs are labels"
+        )
         by_name = Candidate(
             "Tell Trainer which inputs are labels.", code.set(label_names=keys) if keys else [], safe=True
         )

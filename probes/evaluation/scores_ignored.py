@@ -23,7 +23,7 @@ from collections.abc import Iterator
 
 from diagnose.probe import Case, Problem, Rule
 
-from ..shared import listed
+from ..wording import listed_as_code
 from .calls import evaluations, metrics_are_reported
 
 _AGREEMENT = re.compile(r"acc|f1|precision|recall", re.I)
@@ -34,7 +34,7 @@ def check(case: Case) -> Iterator[Problem]:
         call = evaluation.metrics
         if call and (keys := [key for key in call.moved_by_ignored if _AGREEMENT.search(key)]):
             yield Problem(
-                f"{listed([f'`{key}`' for key in keys])} counts the positions labelled -100 as errors.",
+                f"{listed_as_code(keys)} counts the positions labelled -100 as errors.",
                 call.site,
                 advice="Keep only the positions where `labels != -100` before you score.",
                 severity="warning",

@@ -10,7 +10,8 @@ from diagnose.probe import Case, Coverage
 from diagnose.records.evidence import Evidence
 from diagnose.records.sizes import GIB, format_size
 
-from ..shared import listed, why_unfinished
+from ..shared import why_unfinished
+from ..wording import listed
 from .loop_accumulates import turns_until_full
 from .outlook import forecast_of, whole_forecast_of
 from .overloads import is_the_devices_matter, offload_alone_overflows

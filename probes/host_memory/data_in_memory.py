@@ -28,7 +28,7 @@ from diagnose.memory.host.forecast import DATA, Forecast
 from diagnose.probe import Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from ..shared import listed
+from ..wording import listed
 from . import culprits, laziness
 from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, severity
 

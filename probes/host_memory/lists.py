@@ -9,7 +9,8 @@ from diagnose.fixes.lazy_code import lazy_column
 from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
 
-from .rewrite import Remedy, Rewrite, is_tokenizing, receiver
+from ..source_code import receiver
+from .rewrite import Remedy, Rewrite, is_tokenizing
 
 _ON_DISK = "Keep the rows in a memory-mapped table on disk."
 _ONE_AT_A_TIME = "Go through the rows one at a time."

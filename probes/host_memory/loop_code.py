@@ -12,7 +12,7 @@ from diagnose.memory.host.keepers import Keeper, keepers_in, loop_at
 from diagnose.memory.host.record import Repetition
 from diagnose.probe import Candidate
 
-from .rewrite import receiver
+from ..source_code import receiver
 
 _SMALL = ("item", "float", "int", "len", "size", "argmax", "numel")
 _KEEP_THE_STORAGE = ("cpu", "numpy", "detach", "to", "float")

@@ -26,7 +26,7 @@ from collections.abc import Iterator
 from diagnose.probe import Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from ..shared import listed
+from ..wording import listed
 from .model_code import lighter_loading, lighter_steps
 from .outlook import HIDES, everything_fits
 from .overloads import Overload, overload_of

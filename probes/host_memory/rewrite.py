@@ -10,6 +10,8 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.records.evidence import Site
 
+from ..source_code import covers
+
 N = TypeVar("N", bound=ast.AST)
 
 
@@ -37,11 +39,7 @@ class Rewrite:
         """The innermost statement on each blamed line, in source order."""
         found = []
         for site in {site for stack in self.stacks for site in stack}:
-            around = [
-                each
-                for each in self.program.nodes(ast.stmt)
-                if each.lineno <= site.line <= (each.end_lineno or 0) and self.program.site(each).file == site.file
-            ]
+            around = [each for each in self.program.nodes(ast.stmt) if covers(self.program, each, site)]
             found += [max(around, key=self.program.span)] if around else []
         simple_or_loops = (each for each in set(found) if isinstance(each, ast.For) or not hasattr(each, "body"))
         return sorted(simple_or_loops, key=self.program.span)
@@ -59,13 +57,6 @@ class Rewrite:
     def is_sliced(self, target: ast.expr) -> bool:
         slices = (each for each in self.program.nodes(ast.Subscript) if isinstance(each.slice, ast.Slice))
         return any(last_name(each.value) == last_name(target) for each in slices)
-
-
-def receiver(node: ast.AST, *methods: str) -> ast.expr | None:
-    """`a` for `a.method(...)`."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in methods:
-        return node.func.value
-    return None
 
 
 def is_tokenizing(node: ast.AST) -> bool:

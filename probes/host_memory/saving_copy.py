@@ -21,10 +21,10 @@ Safe: the same weights are written to several files. A Trainer has no such setti
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
+from ..source_code import call_at
 from .outlook import HIDES, everything_fits
 from .overloads import overload_of
 
@@ -35,7 +35,7 @@ _LARGEST_SHARD = 2000  # Megabytes.
 def check(case: Case) -> Iterator[Problem]:
     if overload := overload_of(case, "saving"):
         site, copy = overload.stretch.site, overload.stretch.model.saving
-        call = next((each for each in case.program.calls_at(site) if last_name(each) == "save_pretrained"), None)
+        call = call_at(case.program, site, "save_pretrained")
         room = overload.room - (overload.share.total - copy)
         shard = f"{max(min(int(room * _SHARD_SHARE / 1e7) * 10, _LARGEST_SHARD), 10)}MB"
         edits = Editor(case.program).set_keyword(call, "max_shard_size", shard)

@@ -8,8 +8,9 @@ from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
 from diagnose.records.evidence import Site
 
+from ..source_code import receiver
 from .lists import streamed
-from .rewrite import Remedy, Rewrite, is_tokenizing, receiver
+from .rewrite import Remedy, Rewrite, is_tokenizing
 from .token_lists import is_one_text
 
 _READERS = {"pandas.read_csv": "csv", "pandas.read_json": "json", "pandas.read_parquet": "parquet"}

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
 
+from ..source_code import receiver
 from .lists import open_file
-from .rewrite import Remedy, Rewrite, is_tokenizing, receiver
+from .rewrite import Remedy, Rewrite, is_tokenizing
 
 _TENSOR_MAKERS = ("tensor", "as_tensor", "LongTensor")
 

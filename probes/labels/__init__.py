@@ -3,7 +3,8 @@
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.evidence import Run
 
-from ..shared import NO_TRAINING, example_of, listed, why_skipped, why_unfinished
+from ..shared import NO_TRAINING, example_of, why_skipped, why_unfinished
+from ..wording import listed
 from . import (
     all_ignored,
     answer_positions,

@@ -27,9 +27,10 @@ from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run
 
-from ..shared import code_of, crash_text, subject_of
+from ..shared import code_of, crash_text, generates_text, subject_of
+from ..source_code import settings_named
 from .effects import gradients_flow
-from .label_code import labels_site, settings_named
+from .label_code import labels_site
 from .marker_code import markers, respelt
 
 _WARNING_SHARE = 0.2
@@ -43,10 +44,8 @@ def _empty_rows(run: Run) -> tuple[int, int]:
     if targets is None or not targets.rows:
         return 0, 0
     # A masked language model leaves some short rows without a mask by chance.
-    generates = bool(run.model and (run.model.causal or run.model.encoder_decoder))
-    return (
-        targets.unsupervised_rows if (generates and targets.per_token) or not targets.supervised else 0
-    ), targets.rows
+    is_fault = (generates_text(run) and targets.per_token) or not targets.supervised
+    return targets.unsupervised_rows if is_fault else 0, targets.rows
 
 
 def has_empty_rows(run: Run) -> bool:
@@ -90,7 +89,7 @@ def check(case: Case) -> Iterator[Problem]:
         extent = "No row has a" if empty == rows else f"{empty:,} of {rows:,} rows have no"
         cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
         cause = " The response marker may be tokenized differently inside a row." if marker else cause
-        is_dropped = bool(limit and run.model and not (run.model.causal or run.model.encoder_decoder))
+        is_dropped = bool(limit and run.model and not generates_text(run))
         yield Problem(
             f"The trainer leaves out {empty:,} of {rows:,} rows, which are longer than {length} tokens."
             if is_dropped

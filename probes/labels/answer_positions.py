@@ -20,14 +20,13 @@ row["start_positions"] = encoding.char_to_token(answer_start, sequence_index=1) 
 There is no automatic fix.
 """
 
-import ast
 from collections.abc import Iterator
 
-from diagnose.jobs.program import string_value
 from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.records.data import Answers
 
 from ..shared import subject_of
+from ..source_code import string_literals
 
 _FEWEST_ROWS = 8  # Of which none has an answer.
 
@@ -38,7 +37,7 @@ def _wrong(answers: Answers) -> int:
 
 
 def check(case: Case) -> Iterator[Problem]:
-    written = [node for node in case.program.nodes(ast.Constant) if string_value(node) == "start_positions"]
+    written = string_literals(case.program, "start_positions")
     for data in case.evidence.data.training:
         if (answers := data.answers) is None or not (wrong := _wrong(answers)):
             continue

@@ -28,6 +28,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
+from ..source_code import tokenizer_loads
 from .keras_code import FeedCode, feeds, for_all, mentions
 
 _TYPES = "token_type_ids"
@@ -39,8 +40,7 @@ _WITHOUT_TYPES = re.compile(
 
 
 def _makes_no_types(program: Program) -> bool:
-    loads = [call for call in program.calls("from_pretrained") if "Tokenizer" in program.text(call.func)]
-    given = (program.argument(call, "pretrained_model_name_or_path", 0) for call in loads)
+    given = (program.argument(call, "pretrained_model_name_or_path", 0) for call in tokenizer_loads(program))
     names = [string_value(program.origin(each)) if each else None for each in given]
     is_known = bool(names) and all(_WITHOUT_TYPES.fullmatch(name or "") for name in names)
     return is_known and not mentions(program, _TYPES, "return_token_type_ids", "model_input_names")

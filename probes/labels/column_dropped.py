@@ -26,7 +26,8 @@ from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run, TrainerSetup
 
-from ..shared import crash_text, listed, subject_of, trainer_runs
+from ..shared import crash_text, subject_of, trainer_runs
+from ..wording import listed_as_code
 from .effects import gradients_flow
 
 
@@ -68,7 +69,7 @@ def check(case: Case) -> Iterator[Problem]:
             candidates += [Candidate(summary, together(keep, way)) for way in ways]
         read_at = wanted.get(names[0])
         yield Problem(
-            f"Trainer drops {listed([f'`{name}`' for name in names])} before this code can read it, "
+            f"Trainer drops {listed_as_code(names)} before this code can read it, "
             "because the model's `forward` has no parameter of that name.",
             case.program.site(read_at) if read_at else code.setting_site("remove_unused_columns"),
             advice="Set `remove_unused_columns=False`, and remove the columns that the collator cannot batch.",

@@ -29,8 +29,9 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run
 
 from ..shared import subject_of
+from ..source_code import settings_named
 from .effects import on_targets
-from .label_code import counted_runs, labels_site, model_variable, settings_named
+from .label_code import counted_runs, labels_site, model_variable
 
 
 def _pad_assignment(program: Program) -> tuple[ast.Assign, ast.Attribute] | None:

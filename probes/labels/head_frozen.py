@@ -26,7 +26,8 @@ from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run
 
-from ..shared import code_of, listed
+from ..shared import code_of
+from ..wording import listed
 from .effects import gradients_flow
 from .label_code import freezing_site, model_variable
 

@@ -21,16 +21,16 @@ Unsafe, since the trained head is replaced by a new one.
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 
+from ..source_code import call_at
 from .effects import loss_is_computed
 
 
 def check(case: Case) -> Iterator[Problem]:
     crash = case.evidence.crash
     if crash and "ignore_mismatched_sizes" in crash.message:
-        call = next((each for each in case.program.calls_at(crash.site) if last_name(each) == "from_pretrained"), None)
+        call = call_at(case.program, crash.site, "from_pretrained")
         edits = Editor(case.program).set_keyword(call, "ignore_mismatched_sizes", True)
         yield Problem(
             f"The model cannot be loaded: {crash.message}.",

@@ -10,6 +10,7 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem
 
+from ..shared import predicts_own_input
 from .keras_code import FeedCode, fed_by, feeds, fits, for_all, language_model, mentions
 
 TARGET_WORDS = re.compile(r"(?i)label|target|class|tag|categor|sentiment|rating|score|intent|^y$")
@@ -54,11 +55,7 @@ def _naming(program: Program, feed: FeedCode, column: str) -> list[Edit]:
 
 def _candidates(case: Case, all_feeds: list[FeedCode], columns: list[str]) -> Iterator[Candidate]:
     program = case.program
-    models = [
-        run.model.built.class_name
-        for run in case.evidence.runs
-        if run.model and (run.model.causal or run.model.masked_lm)
-    ]
+    models = [run.model.built.class_name for run in case.evidence.runs if run.model and predicts_own_input(run)]
     models += filter(None, (language_model(program, fit) for fit in fits(program)))
     for column in [name for name in columns if TARGET_WORDS.search(name)][:2]:
         yield Candidate(f"Train on `{column}`.", for_all([_naming(program, each, column) for each in all_feeds]))

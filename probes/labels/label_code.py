@@ -7,6 +7,8 @@ from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
 from diagnose.records.evidence import Column, Loss, Run, Site, Targets
 
+from ..source_code import settings_named
+
 _LABEL_KEYS = ("labels", "label", "label_ids")
 
 
@@ -64,10 +66,6 @@ def loss_call(program: Program, loss: Loss) -> ast.Call | None:
     """The user's own call of a loss, with the outputs and the targets as its first two arguments."""
     calls = [] if loss.inside_library else [call for call in program.calls_at(loss.site) if len(call.args) >= 2]
     return next((call for call in calls if last_name(call) not in ("view", "reshape", "flatten")), None)
-
-
-def settings_named(program: Program, name: str) -> list[tuple[ast.Call, ast.expr]]:
-    return [(call, found.value) for call in program.nodes(ast.Call) if (found := program.keywords(call).get(name))]
 
 
 def classifier_call(program: Program) -> ast.Call | None:

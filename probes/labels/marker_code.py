@@ -5,9 +5,10 @@ import difflib
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.fixes.trainer_code import tokenizer_name
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Candidate
+
+from ..source_code import calls_tokenizer, is_switched_off
 
 _SUMMARY = "Spell the response marker as the rows are tokenized."
 
@@ -15,11 +16,10 @@ _SUMMARY = "Spell the response marker as the rows are tokenized."
 def markers(program: Program) -> Iterator[tuple[ast.Call, ast.expr, str]]:
     """Each call that tokenizes a fixed text, with the expression that it is given and that text."""
     for call in program.nodes(ast.Call):
-        called = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "encode" else call.func
         is_collator = "CompletionOnly" in last_name(call)
         given = program.argument(call, "response_template", 0)
         text = string_value(program.resolve(given)) if given else None
-        if given and text and (is_collator or last_name(called) == tokenizer_name(program, call)):
+        if given and text and (is_collator or calls_tokenizer(program, call)):
             yield call, given, text
 
 
@@ -39,12 +39,8 @@ def respelt(program: Program) -> Iterator[Candidate]:
     """A tokenizer joins spaces and line ends with their neighbours, and puts special tokens around a text."""
     editor = Editor(program)
     for call, given, marker in markers(program):
-        adds_special = getattr(program.argument(call, "add_special_tokens"), "value", True) is not False
-        plain = (
-            editor.set_keyword(call, "add_special_tokens", False)
-            if adds_special and "Only" not in last_name(call)
-            else []
-        )
+        adds_special = "Only" not in last_name(call) and not is_switched_off(program, call, "add_special_tokens")
+        plain = editor.set_keyword(call, "add_special_tokens", False) if adds_special else []
         yield Candidate("Tokenize the response marker without special tokens.", plain)
         bare = marker.strip()
         forms = dict.fromkeys([*_in_templates(program, given, marker), marker.rstrip(), bare, f" {bare}", f"\n{bare}"])

@@ -29,7 +29,7 @@ from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Column, Run
 
-from ..shared import code_of, crash_text, subject_of
+from ..shared import code_of, crash_text, predicts_own_input, subject_of
 from . import keras_missing
 from .effects import loss_is_computed
 from .label_code import model_call
@@ -79,7 +79,7 @@ def _candidates(case: Case, run: Run, targets: list[Column]) -> Iterator[Candida
     for column in targets[:2]:
         yield from _renames(program, code, column.name)
     tokenizer = tokenizer_name(program, code.call)
-    if tokenizer and model and (model.causal or model.masked_lm):
+    if tokenizer and model and predicts_own_input(run):
         edits = code.use_collator("DataCollatorForLanguageModeling", f"{tokenizer}, mlm={model.masked_lm}")
         yield Candidate("Use the collator that makes labels from the inputs.", edits)
 
@@ -96,7 +96,7 @@ def check(case: Case) -> Iterator[Problem]:
             not run.trainer and run.returned_loss is None and "decoder" not in crash_text(case, run)
         ):
             continue
-        language_model = bool(run.model and (run.model.causal or run.model.masked_lm))
+        language_model = predicts_own_input(run)
         targets = [each for each in _likely_targets(run) if each.depth or not language_model]
         code = code_of(case, run)
         at_fault = "data_collator" if language_model and not targets else "train_dataset"

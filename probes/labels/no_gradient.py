@@ -28,7 +28,8 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run, Site, Weight
 
-from ..shared import crash_text, listed, subject_of
+from ..shared import crash_text, subject_of
+from ..wording import listed
 from .effects import gradients_flow
 
 _FIXED_COPIES = re.compile(r"(^|[._])(teacher|ema|momentum|target|ref|reference)[._]")

@@ -27,6 +27,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run
 
 from ..shared import crash_text, subject_of
+from ..source_code import receiver
 from .effects import loss_is_computed
 from .label_code import label_column
 
@@ -43,9 +44,7 @@ def base_model_call(case: Case, run: Run) -> ast.Call | None:
     if not name.endswith("Model") or "Head" in name or run.losses or not _SYMPTOMS.search(crash_text(case, run)):
         return None
     loads = case.program.calls("from_pretrained", "from_config")
-    return next(
-        (c for c in loads if isinstance(c.func, ast.Attribute) and last_name(c.func.value) in ("AutoModel", name)), None
-    )
+    return next((call for call in loads if (owner := receiver(call)) and last_name(owner) in ("AutoModel", name)), None)
 
 
 def _tasks(run: Run) -> list[tuple[str, int | None]]:

@@ -26,7 +26,8 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run
 
 from ..optimization.tensors_left_out import reordered
-from ..shared import listed, subject_of
+from ..shared import subject_of
+from ..wording import listed
 
 
 def _clear_after_step(program: Program) -> Iterator[Candidate]:

@@ -26,8 +26,9 @@ from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 
 from ..shared import crash_text
+from ..source_code import settings_named
 from .effects import gradients_flow
-from .label_code import freezing_site, settings_named
+from .label_code import freezing_site
 
 
 def _candidates(case: Case) -> Iterator[Candidate]:

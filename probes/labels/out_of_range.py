@@ -28,7 +28,7 @@ from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Loss, Run, StrayIds, Targets
 
-from ..shared import code_of, crash_text, subject_of
+from ..shared import code_of, crash_text, generates_text, predicts_own_input, subject_of
 from .effects import gradients_flow
 from .label_code import classifier_call, counted_runs, label_column, label_expressions, labels_site, model_variable
 
@@ -67,7 +67,7 @@ def _candidates(case: Case, run: Run, loss: Loss, targets: Targets) -> Iterator[
     lowest, highest = int(targets.values[0]), int(targets.values[-1])
     column = label_column(run)
     name = editor.quote(column.name, code.call) if code and code.call and column else None
-    if run.model and (run.model.causal or run.model.encoder_decoder or run.model.masked_lm):
+    if generates_text(run) or predicts_own_input(run):
         yield from resized(case)
         return
     if lowest > 0 and highest - lowest < max(loss.classes, 2) and not targets.per_token:

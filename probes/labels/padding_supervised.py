@@ -29,8 +29,9 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Loss, Run
 
 from ..shared import subject_of
+from ..source_code import settings_named
 from .effects import on_targets
-from .label_code import counted_runs, label_expressions, labels_site, loss_call, model_call, settings_named, sibling
+from .label_code import counted_runs, label_expressions, labels_site, loss_call, model_call, sibling
 
 _SUMMARY = "Mark padding with -100, so that the loss ignores it."
 

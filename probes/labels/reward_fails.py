@@ -27,6 +27,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Built, Stop
 
+from ..source_code import covers
 from .effects import gradients_flow
 
 _FROM_ANY_TEXT = ("TypeError", "AttributeError", "KeyError", "NameError", "UnboundLocalError", "ImportError")
@@ -37,8 +38,7 @@ def _culprit(case: Case, crash: Stop, rewards: list[Built]) -> tuple[Built | Non
     """The function, and whether the exception came from inside it. Otherwise the trainer's message may name it."""
     for reward in rewards:
         function = case.program.function_at(reward.site)
-        lines = range(function.lineno, (function.end_lineno or 0) + 1) if function else ()
-        if reward.site and any(at.file == reward.site.file and at.line in lines for at in crash.stack):
+        if function and any(covers(case.program, function, site) for site in crash.stack):
             return reward, True
     named = (each for each in rewards if re.search(rf"\b{re.escape(each.class_name)}['(]", crash.message))
     return next(named, rewards[0] if len(rewards) == 1 else None), False

@@ -27,7 +27,8 @@ from diagnose.jobs.program import Argument, Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Loss, Run
 
-from ..shared import subject_of
+from ..shared import generates_text, subject_of
+from ..source_code import receiver
 from .effects import gradients_flow
 from .label_code import label_expressions, labels_site, loss_call, model_call, sibling
 
@@ -40,13 +41,12 @@ def _distance(loss: Loss) -> int | None:
 
 
 def _distances(run: Run) -> dict[int | None, Loss]:
-    generates = run.model and (run.model.causal or run.model.encoder_decoder)
-    return {_distance(loss): loss for loss in reversed(run.losses)} if generates else {}
+    return {_distance(loss): loss for loss in reversed(run.losses)} if generates_text(run) else {}
 
 
 def _before_reshaping(node: ast.expr) -> ast.expr:
-    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and last_name(node) in _RESHAPES:
-        node = node.func.value
+    while inner := receiver(node, *_RESHAPES):
+        node = inner
     return node
 
 

@@ -25,7 +25,7 @@ from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run
 
-from ..shared import code_of, crash_text, subject_of
+from ..shared import code_of, crash_text, generates_text, subject_of
 from .effects import loss_is_computed
 from .label_code import label_column, labels_site
 
@@ -61,8 +61,7 @@ def _problem(case: Case, run: Run) -> tuple[str, str, list[Candidate]] | None:
     tokenizer = tokenizer_name(case.program, code.call)
     if column.depth == 0 or ("Unable to create" in crash and "label" not in crash):
         return None
-    generates = bool(run.model and (run.model.causal or run.model.encoder_decoder))
-    collator = "DataCollatorForSeq2Seq" if generates else "DataCollatorForTokenClassification"
+    collator = "DataCollatorForSeq2Seq" if generates_text(run) else "DataCollatorForTokenClassification"
     fix = Candidate(
         f"Use {collator}, which pads labels.", code.use_collator(collator, tokenizer) if tokenizer else [], True
     )

@@ -3,7 +3,8 @@
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.optimization import Optimizer
 
-from ..shared import example_of, why_unfinished
+from ..shared import example_of, trains, why_unfinished
+from ..wording import counted
 from . import (
     clip_misplaced,
     eval_mode,
@@ -29,7 +30,7 @@ _RULES = (
 
 
 def _what_was_seen(case: Case, optimizer: Optimizer) -> str:
-    seen = f"{optimizer.steps:,} step{'s' * (optimizer.steps != 1)} of {optimizer.built.class_name} rehearsed"
+    seen = f"{counted(optimizer.steps, 'step')} of {optimizer.built.class_name} rehearsed"
     if rates := known_rates(case, optimizer):
         extent = "at most " if rates.is_limit else "about " * rates.is_estimated
         return f"{seen}; the learning rate worked out for {extent}{rates.total_steps:,}"
@@ -42,7 +43,7 @@ def _coverage(case: Case) -> Coverage:
     details = list(dict.fromkeys(_what_was_seen(case, each) for each in stepped))
     if reason := why_unfinished(case):
         return Coverage("inconclusive", reason, details)
-    if not any(run.backward_passes for run in case.evidence.runs):
+    if not trains(case):
         return Coverage("not_applicable", "nothing was trained")
     return Coverage("passed", details=details or ["the backward passes were checked; no optimizer step was seen"])
 

@@ -27,7 +27,8 @@ from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Clip
 
-from .loop_code import moved, statement_at, step_call, stepped_name
+from ..source_code import statement_at
+from .loop_code import moved, step_call, stepped_name
 
 
 def _candidates(case: Case, clip: Clip) -> Iterator[Candidate]:

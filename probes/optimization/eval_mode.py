@@ -19,7 +19,6 @@ model.train()  # good
 Unsafe, since it changes what is learnt.
 """
 
-import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
@@ -28,6 +27,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import EvalMode
 
 from ..evaluation.mode_code import model_at
+from ..source_code import loops_around
 from .loop_code import run_of
 
 
@@ -41,7 +41,7 @@ def _candidates(program: Program, found: EvalMode) -> Iterator[Candidate]:
     if len(loads) == 1 and found.set_at is None and not program.calls("eval"):
         yield Candidate(summary, editor.append(loads[0], ".train()"))
     if found.stack and (model := model_at(program, found.stack[-1])):
-        loop = next((each for each in program.ancestors(model) if isinstance(each, ast.For | ast.While)), model)
+        loop = next(iter(loops_around(program, model)), model)
         yield Candidate(summary, editor.insert_before(loop, f"{program.text(model)}.train()"))
 
 

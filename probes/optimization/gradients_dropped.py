@@ -26,22 +26,19 @@ from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Optimizer
 
-from .loop_code import call_at, is_conditional, may_be_forced, moved, optimizers, step_call, step_end
-
-
-def _loops_around(program: Program, node: ast.AST) -> list[ast.AST]:
-    return [each for each in program.ancestors(node) if isinstance(each, ast.For | ast.While)]
+from ..source_code import call_at, loops_around
+from .loop_code import is_conditional, may_be_forced, moved, optimizers, step_call, step_end
 
 
 def _candidates(program: Program, optimizer: Optimizer, clear: ast.Call | None) -> Iterator[Candidate]:
     step = step_call(program, optimizer)
     if step is None or clear is None:
         return
-    loops = _loops_around(program, clear)
+    loops = loops_around(program, clear)
     # In a loop over the parts of one batch, the step is rightly outside.
     reads_batches = bool(loops) and isinstance(loops[0], ast.For) and "load" in program.text(loops[0].iter).lower()
-    if reads_batches and len(_loops_around(program, step)) < len(loops):
-        passes = [call for call in program.calls("backward") if _loops_around(program, call) == loops]
+    if reads_batches and len(loops_around(program, step)) < len(loops):
+        passes = [call for call in program.calls("backward") if loops_around(program, call) == loops]
         if passes:
             yield Candidate("Step after each batch.", moved(program, program.statement(step), passes[-1], after=True))
     yield Candidate(

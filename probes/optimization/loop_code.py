@@ -5,11 +5,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from diagnose.fixes.editor import Editor, together
-from diagnose.jobs.program import Program, last_name
+from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
 from diagnose.probe import Case
 from diagnose.records.evidence import Run, Site
 from diagnose.records.optimization import Optimizer
+
+from ..source_code import call_at, indentation
 
 
 def optimizers(case: Case) -> Iterator[tuple[str, Optimizer]]:
@@ -21,20 +23,6 @@ def optimizers(case: Case) -> Iterator[tuple[str, Optimizer]]:
 
 def run_of(case: Case, place: int | None) -> Run | None:
     return None if place is None else case.evidence.runs[place]
-
-
-def call_at(program: Program, site: Site | None, *names: str) -> ast.Call | None:
-    return next((call for call in program.calls_at(site) if last_name(call) in names), None)
-
-
-def statement_at(program: Program, site: Site | None) -> ast.stmt | None:
-    """The innermost that holds this line."""
-    around = [
-        node
-        for node in program.nodes(ast.stmt)
-        if site and node.lineno <= site.line <= (node.end_lineno or 0) and program.site(node).file == site.file
-    ]
-    return max(around, key=lambda node: node.lineno, default=None)
 
 
 def step_call(program: Program, optimizer: Optimizer) -> ast.Call | None:
@@ -95,7 +83,7 @@ def moved(
     ):
         return []
     editor, neighbour = Editor(program), program.statement(anchor)
-    margins = [program.source(each).lines[each.lineno - 1][: each.col_offset] for each in (statement, neighbour)]
+    margins = [indentation(program, each) for each in (statement, neighbour)]
     if after and neighbour is program.parent(statement) and neighbour.end_lineno == statement.lineno:
         start = program.span(statement)[0]  # It ends that block, and only has to leave it.
         return [Edit(program.site(statement).file, start - len(margins[0]), start, margins[1])]

@@ -26,6 +26,8 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import LossInput
 
+from ..shared import trains
+
 
 def _candidates(program: Program, found: LossInput) -> Iterator[Candidate]:
     editor, summary = Editor(program), "Pass log-probabilities."
@@ -57,8 +59,7 @@ def check(case: Case) -> Iterator[Problem]:
 
 def _effect(case: Case) -> Effect:
     given = [each.given for each in case.evidence.optimization.loss_inputs]
-    trained = any(run.backward_passes for run in case.evidence.runs)
-    return Effect(trained and not given, {"given": given[0] if given else "log-probabilities"})
+    return Effect(trains(case) and not given, {"given": given[0] if given else "log-probabilities"})
 
 
 RULE = Rule("optimization-loss-input", __doc__, check, _effect)

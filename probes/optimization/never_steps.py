@@ -27,12 +27,13 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Optimizer
 
-from .loop_code import optimizers, statement_at, step_call, unseen_steps
+from ..source_code import loops_around, statement_at
+from .loop_code import optimizers, step_call, unseen_steps
 
 
 def _counting_loop(program: Program, branch: ast.If) -> ast.For | None:
     """The loop around it, if the counter is that loop's own and so starts anew with it."""
-    loop = next((each for each in program.ancestors(branch) if isinstance(each, ast.For | ast.While)), None)
+    loop = next(iter(loops_around(program, branch)), None)
     match branch.test:
         case ast.Compare(left=ast.BinOp(left=counter)) if isinstance(loop, ast.For):
             first = loop.target.elts[0] if isinstance(loop.target, ast.Tuple) else loop.target

@@ -19,7 +19,6 @@ TrainingArguments(warmup_steps=12)  # good
 Unsafe, since it changes the learning rate.
 """
 
-import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
@@ -28,8 +27,9 @@ from diagnose.records.evidence import Site
 from diagnose.records.optimization import Optimizer, Rates
 
 from ..shared import code_of
+from ..source_code import loops_around, statement_at
 from . import schedule_length
-from .loop_code import moved, optimizers, run_of, statement_at, step_call
+from .loop_code import moved, optimizers, run_of, step_call
 from .pictures import known_rates
 from .rates import idle_share, warmup_share
 
@@ -59,7 +59,7 @@ def _slower_decay(case: Case, optimizer: Optimizer) -> tuple[Site | None, list[C
     if run and (code := code_of(case, run)) and optimizer.built.site == run.site:
         return code.setting_site("learning_rate", "lr_scheduler_type"), []
     step = step_call(program, optimizer)
-    loops = [each for each in program.ancestors(step) if isinstance(each, ast.For | ast.While)] if step else []
+    loops = loops_around(program, step)
     if scheduler and scheduler.cadence != "epoch" and scheduler.step_site and len(loops) > 1:
         edits = moved(program, statement_at(program, scheduler.step_site), loops[0], after=True)
         return scheduler.step_site, [Candidate("Step the scheduler once in each epoch.", edits)]

@@ -28,7 +28,8 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import ScalerMisuse
 
-from .loop_code import call_at, may_be_forced, moved
+from ..source_code import call_at, receiver
+from .loop_code import may_be_forced, moved
 
 _WORDS = {
     "not unscaled": ("This step applies gradients that are still scaled up.", "Step through the scaler."),
@@ -59,7 +60,7 @@ def _edits(program: Program, misuse: ScalerMisuse) -> list[Edit]:
         parts = [editor.replace(here, f"{scaler}.step({owner})"), editor.insert_after(here, f"{scaler}.update()")]
         return together(*parts[: 2 - updates]) if scaler else []
     if misuse.fault == "not scaled":
-        losses = [call.func.value for call in program.calls("backward") if isinstance(call.func, ast.Attribute)]
+        losses = filter(None, map(receiver, program.calls("backward")))
         return [edit for loss in losses for edit in editor.replace(loss, f"{owner}.scale({program.text(loss)})")]
     if misuse.fault == "not updated":
         return editor.insert_after(steps[-1], f"{owner}.update()") if steps else []

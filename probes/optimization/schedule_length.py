@@ -30,7 +30,8 @@ from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Optimizer, Rates, Scheduler
 
-from .loop_code import moved, optimizers, statement_at, step_call, step_end, unseen_steps
+from ..source_code import loops_around, statement_at
+from .loop_code import moved, optimizers, step_call, step_end, unseen_steps
 from .pictures import known_rates
 from .rates import idle_share
 
@@ -138,7 +139,7 @@ def _stepped_by_lightning(program: Program, scheduler: Scheduler) -> Iterator[Ca
 def _candidates(program: Program, optimizer: Optimizer, scheduler: Scheduler, rates: Rates) -> Iterator[Candidate]:
     step, meant_for = step_call(program, optimizer), _meant_for(scheduler, rates)
     end, call = step and step_end(program, step), statement_at(program, scheduler.step_site)
-    loops = [each for each in program.ancestors(step) if isinstance(each, ast.For | ast.While)] if step else []
+    loops = loops_around(program, step)
     if meant_for in ("step", "epoch"):
         yield from _stepped_by_lightning(program, scheduler)
     if end and not scheduler.calls and isinstance(made := statement_at(program, scheduler.built.site), ast.Assign):

@@ -26,8 +26,9 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.optimization import Optimizer
 
-from ..shared import listed
-from .loop_code import moved, optimizers, run_of, statement_at, step_call
+from ..source_code import statement_at
+from ..wording import listed
+from .loop_code import moved, optimizers, run_of, step_call
 
 
 def reordered(program: Program, optimizer: Optimizer) -> Iterator[Candidate]:

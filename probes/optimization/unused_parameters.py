@@ -27,7 +27,8 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Run, Site, TrainerSetup
 
-from ..shared import listed, trainer_runs
+from ..shared import trainer_runs
+from ..wording import listed
 
 
 class _Unused(NamedTuple):

@@ -13,6 +13,7 @@ from diagnose.memory.ipu.review import Review
 from diagnose.probe import Candidate
 from diagnose.records.evidence import Site
 
+from ..wording import counted
 from .reviews import spelt
 
 
@@ -163,4 +164,4 @@ class ConfigCode:
 def _ipus_of(draft: Draft) -> str:
     is_for_inference = all(name.startswith("inference_") for name in draft.changes)
     count = draft.review.values[named("inference" if is_for_inference else "train", "ipus_per_replica")]
-    return f", on {count} IPU{'s' * (count > 1)}"
+    return f", on {counted(count, 'IPU')}"

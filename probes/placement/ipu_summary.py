@@ -10,7 +10,7 @@ from diagnose.probe import Case, Coverage
 from diagnose.records.evidence import Stop
 from diagnose.records.result import IpuMemory, IpuProgram
 
-from ..shared import listed
+from ..wording import counted, listed
 from .reviews import MODE_NAMES, Placed, placed
 
 
@@ -91,7 +91,7 @@ def _verdicts(each: Placed) -> Iterator[str]:
         if program and not program.overflowing:
             count, marginal = len(program.per_ipu_bytes), ", ".join(map(str, program.marginal))
             margin = f", with IPU {marginal} in the marginal band" * bool(marginal)
-            yield f"{MODE_NAMES[mode]} fits on {count} IPU{'s' * (count > 1)}{margin} (estimated)"
+            yield f"{MODE_NAMES[mode]} fits on {counted(count, 'IPU')}{margin} (estimated)"
 
 
 def coverage(case: Case, outline: Outline) -> Coverage:

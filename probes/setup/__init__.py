@@ -4,7 +4,8 @@ from diagnose.jobs.job import imported_modules
 from diagnose.jobs.libraries import LIBRARIES, is_installed
 from diagnose.probe import Case, Coverage, Probe
 
-from ..shared import example_of, listed, why_unfinished
+from ..shared import example_of, why_unfinished
+from ..wording import listed
 from . import (
     checkpoint_mismatch,
     damaged_cell,

@@ -29,13 +29,14 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Objection
 
+from ..source_code import call_at
 from .objections import accepted, by_setting, explains_crash, objections
 
 
 def _resize_afterwards(program: Program, objection: Objection) -> list[Edit]:
     """The size is given to the model's call, to that of its config, or assigned to the config."""
     editor = Editor(program)
-    call = next((each for each in program.calls_at(objection.site) if last_name(each) == "from_pretrained"), None)
+    call = call_at(program, objection.site, "from_pretrained")
     statement = program.statement(call) if call else None
     if call is None or not isinstance(statement, ast.Assign):
         return []

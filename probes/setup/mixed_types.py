@@ -19,7 +19,6 @@ body = AutoModel.from_pretrained(name, dtype="float32")  # good
 Safe where it raises a tensor or the weights to float32. Mixed precision for flash attention is unsafe.
 """
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -28,6 +27,7 @@ from diagnose.jobs.program import last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Objection
 
+from ..source_code import receiver
 from .objections import accepted, by_setting, objections
 from .typed_code import training_code
 
@@ -43,7 +43,7 @@ def _candidates(case: Case, found: list[Objection]) -> Iterator[Candidate]:
     code, kind = training_code(case), found[0].setting
     if kind == "numpy":
         calls = [call for each in found for call in case.program.calls_at(each.site) if last_name(call) == "numpy"]
-        tensors = [call.func.value for call in dict.fromkeys(calls) if isinstance(call.func, ast.Attribute)]
+        tensors = filter(None, map(receiver, dict.fromkeys(calls)))
         edits = together(*(Editor(case.program).append(each, ".float()") for each in tensors))
         yield Candidate("Convert the tensor to float32 first.", edits, safe=True)
     if code and kind == "flash":

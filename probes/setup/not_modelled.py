@@ -17,14 +17,14 @@ from collections.abc import Iterator
 
 from diagnose.probe import Case, Effect, Problem, Rule
 
-from ..shared import listed
+from ..wording import listed_as_code
 
 
 def check(case: Case) -> Iterator[Problem]:
     recipe = case.program.job.recipe
     if recipe and recipe.unmodelled:
         yield Problem(
-            f"The check does not model {listed([f'`{key}`' for key in recipe.unmodelled], 30)}.",
+            f"The check does not model {listed_as_code(recipe.unmodelled, 30)}.",
             recipe.key_site(recipe.unmodelled[0]),
             advice="Its answers are those for the job without these keys.",
             severity="note",

@@ -1,9 +1,7 @@
 """What the rules about the target's refusals have in common."""
 
-import ast
 from collections.abc import Callable
 
-from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Case, Effect
 from diagnose.records.evidence import Evidence, Objection, Topic
 
@@ -78,7 +76,3 @@ def has_types(case: Case) -> bool:
     if trace is None:
         return False
     return trace.evidence.finished or any(each.kind == "training" and each.complete for each in trace.sections)
-
-
-def constants(program: Program, value: str) -> list[ast.Constant]:
-    return [node for node in program.nodes(ast.Constant) if string_value(node) == value]

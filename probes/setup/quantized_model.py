@@ -23,17 +23,18 @@ import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import Program, last_name
+from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Objection
 
+from ..source_code import call_at
 from .objections import accepted, by_setting, explains_crash, objections
 from .typed_code import training_code
 
 
 def _without_cast(program: Program, objection: Objection) -> list[Edit]:
-    call = next((each for each in program.calls_at(objection.site) if last_name(each) == objection.setting), None)
+    call = call_at(program, objection.site, objection.setting)
     if call is None or not isinstance(call.func, ast.Attribute):
         return []
     editor, model, statement = Editor(program), program.text(call.func.value), program.statement(call)

@@ -24,12 +24,12 @@ from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
 from diagnose.fixes.trainer_code import TrainerCode
-from diagnose.jobs.program import last_name
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Objection
 
 from ..shared import trainer_runs
+from ..source_code import call_at
 from .objections import accepted, by_setting, explains_crash, objections, on_target
 
 _FOR_SPEED = {"tf32": False, "torch_compile": False, "torch_compile_backend": None, "torch_compile_mode": None}
@@ -76,7 +76,7 @@ def _candidates(objection: Objection, setting: _Setting) -> Iterator[Candidate]:
 
 
 def _uncompiled(case: Case, objection: Objection) -> Candidate:
-    call = next((each for each in case.program.calls_at(objection.site) if last_name(each) == "compile"), None)
+    call = call_at(case.program, objection.site, "compile")
     edits = Editor(case.program).replace(call, case.program.text(call.args[0])) if call and call.args else []
     return Candidate("Leave the model uncompiled.", edits, safe=True)
 

@@ -26,7 +26,8 @@ from diagnose.jobs.argument_files import training_section
 from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
 
-from .objections import accepted, by_setting, constants, explains_crash, objections, on_target
+from ..source_code import string_literals
+from .objections import accepted, by_setting, explains_crash, objections, on_target
 
 _NAME = "attn_implementation"
 
@@ -39,13 +40,13 @@ def _use(case: Case, refused: str, kernel: str) -> list[Edit]:
     for section in (training_section(file.values) or (), ()) if file else ():
         if file and file.site(*section, _NAME):
             return file.set({_NAME: kernel}, section)
-    return together(*(editor.replace(node, editor.quote(kernel, node)) for node in constants(program, refused)))
+    return together(*(editor.replace(node, editor.quote(kernel, node)) for node in string_literals(program, refused)))
 
 
 def check(case: Case) -> Iterator[Problem]:
     packs = any(run.trainer and run.trainer.arguments.get("packing") for run in case.evidence.runs)
     for name, (objection, *_) in by_setting(objections(case, "attention")).items():
-        written = constants(case.program, name)
+        written = string_literals(case.program, name)
         yield Problem(
             f"The attention `{name}` is refused{on_target(case)}: {objection.message}",
             case.program.site(written[0]) if len(written) == 1 else objection.site,

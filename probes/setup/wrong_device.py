@@ -29,7 +29,8 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Objection
 
-from .objections import accepted, by_setting, constants, explains_crash, objections
+from ..source_code import string_literals
+from .objections import accepted, by_setting, explains_crash, objections
 
 _KINDS = ("cuda", "mps", "xpu")
 
@@ -55,7 +56,7 @@ def _candidates(case: Case, found: list[Objection]) -> Iterator[Candidate]:
     if first.setting in _KINDS and case.target:
         yield Candidate(f"Use `{case.target.kind}`.", _to_target(case, found, case.target.kind))
     for meant in difflib.get_close_matches(first.value.lower(), first.choices, n=1):
-        edits = (editor.replace(node, editor.quote(meant, node)) for node in constants(case.program, first.value))
+        edits = (editor.replace(node, editor.quote(meant, node)) for node in string_literals(case.program, first.value))
         yield Candidate(f"Use `{meant}`.", together(*edits))
 
 
