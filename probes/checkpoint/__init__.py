@@ -1,4 +1,4 @@
-"""Training whose result cannot be had back: not saved, saved in part, not loadable, not resumable or without room."""
+"""Checkpoints that are not saved, are saved in part, do not load, do not resume or do not fit the disk."""
 
 from diagnose.probe import Case, Coverage, Probe
 

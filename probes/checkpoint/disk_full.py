@@ -26,14 +26,14 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.sizes import format_size
 
 from ..shared import code_of
-from .footprint import footprint, peak, room
+from .footprint import footprint, free_space, peak
 
 _MOST_KEPT = 3
 
 
 def check(case: Case) -> Iterator[Problem]:
     series = footprint(case)
-    free, needed = room(case, series), peak(series)
+    free, needed = free_space(case, series), peak(series)
     if free is None or needed <= free:
         return
     largest = max(series, key=lambda each: each.size * each.at_once)
@@ -65,7 +65,7 @@ def check(case: Case) -> Iterator[Problem]:
 
 def _effect(case: Case) -> Effect:
     series = footprint(case)
-    free = room(case, series)
+    free = free_space(case, series)
     return Effect(bool(series) and free is not None and peak(series) <= free, {"disk": format_size(peak(series))})
 
 

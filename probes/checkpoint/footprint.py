@@ -11,7 +11,7 @@ from diagnose.probe import Case
 from diagnose.records.checkpoints import Save, SavingPlan
 from diagnose.records.evidence import Site
 
-from .never_saved import branch_around
+from .save_code import branch_around
 
 _REMOVERS = ("remove", "unlink", "rmtree", "ProjectConfiguration")
 
@@ -21,7 +21,7 @@ class Series:
     """The saves that one line makes."""
 
     site: Site | None
-    size: int  # Of each.
+    size: int  # Of each save, in bytes.
     kept: int
     at_once: int  # A Trainer writes a checkpoint before it removes the oldest.
     free: int | None
@@ -49,7 +49,7 @@ def _of_trainers(case: Case) -> Iterator[Series]:
 
 
 def _is_conditional(program: Program, save: Save) -> bool:
-    """On more than the turn or the rank."""
+    """Whether the save depends on more than the loop's counter or the process's rank."""
     for call in (call for site in save.stack for call in program.calls_at(site)[:1]):
         for test in (program.text(each.test) for each in program.ancestors(call) if isinstance(each, ast.If)):
             if not any(word in test for word in ("%", "__name__", "main_process", "rank")) or "<" in test:
@@ -99,12 +99,12 @@ def footprint(case: Case) -> list[Series]:
 
 
 def peak(series: list[Series]) -> int:
-    """While a Trainer rotates its checkpoints, or at the end."""
+    """The most bytes on disk at once: while a Trainer rotates its checkpoints, or at the end."""
     rotating = sum(each.size * each.at_once for each in series if each.plan)
     return max(rotating, sum(each.size * each.kept for each in series))
 
 
-def room(case: Case, series: list[Series]) -> int | None:
+def free_space(case: Case, series: list[Series]) -> int | None:
     """This machine's disk says nothing of another's, and the output folder of a config is not rehearsed."""
     if case.disk is not None:
         return case.disk

@@ -32,16 +32,9 @@ from diagnose.records.evidence import PeriodicBranch
 
 from ..shared import code_of, is_never_taken
 from ..source_code import call_at, indentation, loops_around, receiver
-from .save_code import has_unseen_save, is_script, trained_saves, uploads
+from .save_code import branch_around, has_unseen_save, is_script, trained_saves, uploads
 
 _LONG_RUN = 5000
-
-
-def branch_around(case: Case, save: Save) -> PeriodicBranch | None:
-    for branch in case.evidence.branches:
-        if any(at.file == branch.site.file and branch.site.line <= at.line <= branch.last_line for at in save.stack):
-            return branch
-    return None
 
 
 def _unreached(case: Case, save: Save) -> PeriodicBranch | None:
@@ -76,12 +69,9 @@ def _long_trainer(case: Case) -> Iterator[Problem]:
         run = evidence.runs[plan.run]
         if plan.count == 0 and run.schedule and run.schedule.total_steps >= _LONG_RUN and (code := code_of(case, run)):
             trainer = receiver(call_at(case.program, run.site, "train"))
-            is_named = isinstance(trainer, ast.Name)
-            edits = (
-                code.editor.insert_after(trainer, f"{case.program.text(trainer)}.save_model()")
-                if trainer and is_named
-                else []
-            )
+            edits = []
+            if isinstance(trainer, ast.Name):
+                edits = code.editor.insert_after(trainer, f"{case.program.text(trainer)}.save_model()")
             yield Problem(
                 f"The job trains for {run.schedule.total_steps:,} steps, and neither saves nor uses the model.",
                 code.setting_site("save_strategy"),

@@ -19,21 +19,23 @@ trainer.train(resume_from_checkpoint=True)  # good, or a new output folder
 Unsafe: other code may look for the results in the old folder.
 """
 
-import ast
 import os
 from collections.abc import Iterator
 
+from diagnose.jobs.program import string_value
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import SavingPlan
 
 from ..shared import code_of
 from ..wording import listed
 from .resume_code import early_calls
-from .save_code import shown
+from .save_code import display_path
+
+_OVERWRITE = "overwrite_output_dir"
 
 
 def _deleted(plan: SavingPlan) -> list[str]:
-    """The oldest go first."""
+    """The earlier checkpoints that `save_total_limit` removes, the oldest first."""
     others = [name for name in plan.earlier if name not in plan.overwritten]
     return others[: max(len(others) + (plan.count or 1) - plan.limit, 0)] if plan.limit else []
 
@@ -45,18 +47,17 @@ def _by_trainers(case: Case) -> Iterator[Problem]:
         verbs = {"overwrites": plan.overwritten, "deletes": _deleted(plan)}
         if code is None or not any(verbs.values()) or any(each.run == plan.run for each in record.resumings):
             continue
-        if getattr(code.setting("overwrite_output_dir"), "value", False) or code.program.on_command_line(
-            "overwrite_output_dir"
-        ):
+        if getattr(code.setting(_OVERWRITE), "value", False) or case.program.on_command_line(_OVERWRITE):
             continue
         given = case.program.argument(code.arguments_call, "output_dir", 0)
         written = given and case.program.origin(given)
-        is_text = isinstance(written, ast.Constant) and isinstance(written.value, str)
-        fresh = f"{str(getattr(written, 'value', '')).rstrip('/')}-2"
-        edits = code.editor.replace(written, code.editor.quote(fresh, written)) if written and is_text else []
+        edits = []
+        if written and (name := string_value(written)) is not None:
+            edits = code.editor.replace(written, code.editor.quote(f"{name.rstrip('/')}-2", written))
         what = " and ".join(f"{verb} {listed(names)}" for verb, names in verbs.items() if names)
+        folder = display_path(case, plan.folder)
         yield Problem(
-            f"{shown(case, plan.folder)} holds an earlier run's checkpoints. This run does not resume, and {what}.",
+            f"{folder} holds an earlier run's checkpoints. This run does not resume, and {what}.",
             case.program.site(given) if given else code.setting_site("output_dir"),
             advice="Use a new `output_dir`, or resume with `train(resume_from_checkpoint=True)`.",
             severity="warning",
@@ -73,7 +74,7 @@ def check(case: Case) -> Iterator[Problem]:
     saves = [each for each in case.evidence.checkpoints.saves if each.by_job and each.in_loop and each.holds_trained]
     for site in dict.fromkeys(save.site for save in saves):
         paths = {save.path: save.replaces_file for save in saves if save.site == site}
-        replaced = [shown(case, path) for path, replaces in paths.items() if path and replaces]
+        replaced = [display_path(case, path) for path, replaces in paths.items() if path and replaces]
         if len(paths) > 1 and replaced and not early_calls(case, "load", "load_state", "load_file"):
             yield Problem(
                 f"This overwrites an earlier run's checkpoints, such as {replaced[0]}.",

@@ -4,7 +4,7 @@ import ast
 
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
-from diagnose.records.checkpoints import Part
+from diagnose.records.checkpoints import Part, Restart
 
 from ..source_code import all_loops, is_switched_off, loop_header
 from .save_code import is_seen
@@ -15,7 +15,7 @@ def _loads(program: Program) -> list[ast.Call]:
 
 
 def read_keys(program: Program) -> list[ast.Constant]:
-    """Those that are looked up in what `torch.load` gives."""
+    """The keys that the job looks up in the result of `torch.load`."""
     loads = _loads(program)
     return [
         node.slice
@@ -30,7 +30,7 @@ def saved_parts(case: Case) -> dict[Part, str | None]:
 
 
 def early_calls(case: Case, *names: str) -> list[ast.Call]:
-    """Those that may come before the training."""
+    """The calls with these names that may come before the training."""
     program, late = case.program, set(case.evidence.checkpoints.late_loads)
     return [call for call in program.nodes(ast.Call) if last_name(call) in names and not is_seen(program, call, late)]
 
@@ -69,3 +69,9 @@ def may_resume_badly(case: Case) -> bool:
         or any(key.value not in saved_keys for key in read_keys(program))
         or ("step" in parts and not any(starts_a_loop(program, key) for key in saved_keys))
     )
+
+
+def resumed_restart(case: Case) -> Restart | None:
+    """The rehearsed restart, if it loaded a checkpoint and went on to a step."""
+    restart = case.restarted.checkpoints.restart if case.restarted else None
+    return restart if restart and restart.load and restart.reached_step else None

@@ -31,8 +31,8 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Part, Restart
 
 from ..source_code import all_loops, call_at, covers, indentation, loop_header
-from .resume_code import early_calls, read_keys, saved_parts, starts_a_loop
-from .save_code import shown
+from .resume_code import early_calls, read_keys, resumed_restart, saved_parts, starts_a_loop
+from .save_code import display_path
 
 _WORDS: dict[Part, str] = {
     "weights": "the weights",
@@ -40,11 +40,6 @@ _WORDS: dict[Part, str] = {
     "scheduler": "the schedule",
     "step": "the count of steps",
 }
-
-
-def _restart(case: Case) -> Restart | None:
-    restart = case.restarted.checkpoints.restart if case.restarted else None
-    return restart if restart and restart.load and restart.reached_step else None
 
 
 def _lost(case: Case, restart: Restart) -> list[Part]:
@@ -118,14 +113,14 @@ def check(case: Case) -> Iterator[Problem]:
     for each in case.evidence.checkpoints.resumings:
         if each.is_passed and {"weights", "step"} <= set(each.holds) and "optimizer" not in each.holds:
             yield Problem(
-                f"The checkpoint in {shown(case, each.path)} has no optimizer state. "
+                f"The checkpoint in {display_path(case, each.path)} has no optimizer state. "
                 + _message(["optimizer", "scheduler"]),
                 case.evidence.runs[each.run].site,
                 advice="Resume from a checkpoint that was saved without `save_only_model`.",
                 severity="warning",
                 subject="trainer",
             )
-    restart = _restart(case)
+    restart = resumed_restart(case)
     if restart and (lost := _lost(case, restart)):
         yield Problem(
             _message(lost),
@@ -140,7 +135,7 @@ def check(case: Case) -> Iterator[Problem]:
 
 
 def _effect(case: Case) -> Effect:
-    restart = _restart(case)
+    restart = resumed_restart(case)
     lost = _lost(case, restart) if restart else []
     return Effect(restart is not None and not lost, {"starts_anew": ", ".join(lost) or "nothing"})
 

@@ -29,7 +29,9 @@ from diagnose.records.checkpoints import Resuming
 
 from ..shared import code_of, subject_of
 from ..source_code import call_at, receiver
-from .save_code import is_script, shown
+from .save_code import display_path, is_script
+
+_ADVICE = "Give the folder of a checkpoint, or resume only if there is one."
 
 
 def _is_usable(resuming: Resuming) -> bool:
@@ -72,12 +74,12 @@ def check(case: Case) -> Iterator[Problem]:
         yield Problem(
             "The job resumes from a folder that is not there.",
             case.evidence.crash.site,
-            "Give the folder of a checkpoint, or resume only if there is one.",
+            _ADVICE,
             explains_crash=True,
         )
     for each in _faulty(case) if is_script(case) else ():
-        run, folder = case.evidence.runs[each.run], shown(case, each.path)
-        site, advice = run.site, "Give the folder of a checkpoint, or resume only if there is one."
+        run, folder = case.evidence.runs[each.run], display_path(case, each.path)
+        site, advice = run.site, _ADVICE
         if not each.is_passed:
             if case.program.argument(call_at(case.program, site, "train"), "resume_from_checkpoint", 0):
                 continue

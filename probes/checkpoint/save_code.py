@@ -6,7 +6,7 @@ import re
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Case
 from diagnose.records.checkpoints import Save
-from diagnose.records.evidence import Site
+from diagnose.records.evidence import PeriodicBranch, Site
 from diagnose.rehearsal.protocol import REVIVE
 
 from ..source_code import call_at, receiver
@@ -43,7 +43,7 @@ def may_save_model(program: Program, call: ast.Call) -> bool:
 
 
 def has_unseen_save(case: Case) -> bool:
-    """A save may hang on a score that random weights do not reach, or use a format that is not followed."""
+    """A save may depend on a score that random weights do not reach, or use a format that is not followed."""
     program, record = case.program, case.evidence.checkpoints
     stacks = [each.stack for each in record.saves] + [each.stack for each in record.failures]
     seen = {site for stack in (*stacks, record.other_saves) for site in stack}
@@ -51,13 +51,13 @@ def has_unseen_save(case: Case) -> bool:
 
 
 def _is_optional(program: Program, call: ast.Call) -> bool:
-    """It hangs on a setting such as `args.push_to_hub`, which the real run has as the rehearsal did."""
+    """Whether the call depends on a setting such as `args.push_to_hub`, which the real run has as the rehearsal did."""
     tests = (each.test for each in program.ancestors(call) if isinstance(each, ast.If))
     return any(isinstance(test, ast.Attribute) and "hub" in test.attr for test in tests)
 
 
 def uploads(case: Case) -> bool:
-    """One that was not reached may hang on a score."""
+    """Whether the job uploads to the Hub. An upload that the rehearsal did not reach may depend on a score."""
     program = case.program
     calls = (call for call in program.nodes(ast.Call) if last_name(call).startswith("push_to_hub"))
     return "an upload to the Hub" in case.evidence.withheld or any(not _is_optional(program, call) for call in calls)
@@ -73,7 +73,7 @@ def saved_model(program: Program, save: Save) -> str | None:
 
 
 def state_dict_call(program: Program, site: Site | None) -> ast.Call | None:
-    """The one whose result the statement on this line is given."""
+    """The `state_dict()` call whose result is passed to a call on this line."""
     for call in program.calls_at(site):
         given = [program.resolve(each) for each in ast.walk(call) if isinstance(each, ast.expr)]
         found = (node for each in given for node in ast.walk(each) if isinstance(node, ast.Call))
@@ -82,14 +82,22 @@ def state_dict_call(program: Program, site: Site | None) -> ast.Call | None:
     return None
 
 
-def shown(case: Case, path: str) -> str:
+def display_path(case: Case, path: str) -> str:
     return case.program.job.display_name(path)
 
 
 def subject_at(case: Case, save: Save) -> str:
-    """Its place among the lines that save."""
+    """The subject of a finding about this save: its place among the lines that save."""
     return str(list(dict.fromkeys(each.site for each in case.evidence.checkpoints.saves)).index(save.site))
 
 
 def trained_saves(case: Case) -> list[Save]:
     return [save for save in case.evidence.checkpoints.saves if save.holds_trained]
+
+
+def branch_around(case: Case, save: Save) -> PeriodicBranch | None:
+    """The `if step % interval == 0` under which this save lies."""
+    for branch in case.evidence.branches:
+        if any(at.file == branch.site.file and branch.site.line <= at.line <= branch.last_line for at in save.stack):
+            return branch
+    return None

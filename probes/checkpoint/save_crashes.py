@@ -107,9 +107,7 @@ def _make_folder(program: Program, site: Site) -> list[Candidate]:
 
 def _is_the_jobs_object(case: Case, error: str) -> bool:
     """What a rehearsal puts in the place of a tracker, or around a library, cannot be pickled either."""
-    own = {each.name for each in case.program.nodes(ast.FunctionDef)} | {
-        each.name for each in case.program.nodes(ast.ClassDef)
-    }
+    own = {each.name for each in case.program.nodes(ast.stmt) if isinstance(each, ast.FunctionDef | ast.ClassDef)}
     local = _LOCAL.search(error)
     return is_script(case) and not _STAND_IN.search(error) and (not local or local[1] in {*own, "PreTrainedModel"})
 
@@ -131,7 +129,7 @@ def _remedy(case: Case, failure: FailedSave) -> tuple[Site, str, list[Candidate]
 
 
 def _fails_on_its_arguments(case: Case) -> Iterator[Problem]:
-    """As `model.module` does without a wrapper. No value of the rehearsal's can have caused these errors."""
+    """Such as `model.module` on a model without a wrapper. No value of the rehearsal's can have caused these errors."""
     crash, program = case.evidence.crash, case.program
     if crash is None or crash.error_type not in ("AttributeError", "NameError") or "None" in crash.message:
         return

@@ -6,7 +6,8 @@ from diagnose.probe import Case
 from diagnose.records.sizes import format_size
 
 from ..wording import counted
-from .footprint import footprint, peak, room
+from .footprint import footprint, free_space, peak
+from .resume_code import resumed_restart
 from .save_code import has_unseen_save, trained_saves
 
 
@@ -15,7 +16,7 @@ def describe(case: Case) -> Iterator[str]:
     if any(save.size is None for save in record.saves):
         yield "the size of its saves is unknown, since the model could not be built at its real shape"
     elif series:
-        largest, free = max(series, key=lambda each: each.size * each.kept), room(case, series)
+        largest, free = max(series, key=lambda each: each.size * each.kept), free_space(case, series)
         count = ("" if largest.is_counted else "at least ") + counted(largest.kept, "save")
         against = "" if free is None else f", where {format_size(free)} is free" if case.disk else ", which fits"
         size, needed = format_size(largest.size), format_size(peak(series))
@@ -28,5 +29,5 @@ def describe(case: Case) -> Iterator[str]:
         yield "a further save in the source was not rehearsed"
     if record.resumings:
         yield "the checkpoint to resume from was looked at, and not loaded"
-    if case.restarted and (restart := case.restarted.checkpoints.restart) and restart.load and restart.reached_step:
+    if resumed_restart(case):
         yield "it was interrupted, and resumed from its checkpoint"

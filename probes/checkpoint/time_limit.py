@@ -39,7 +39,7 @@ _LOADS = ("load", "load_state", "load_state_dict", "load_checkpoint")
 _RESUMING_ARGUMENTS = (("train", "resume_from_checkpoint", 0), ("fit", "ckpt_path", 4))
 
 
-def may_resume(case: Case) -> bool:
+def _may_resume(case: Case) -> bool:
     """A first run finds no checkpoint, so only the source tells what a second one would do."""
     program, record = case.program, case.evidence.checkpoints
     if any(each.is_passed for each in record.resumings):
@@ -64,7 +64,7 @@ def _stops_itself(case: Case) -> bool:
 
 
 def _candidates(case: Case, site: Site | None, steps_in_limit: float) -> Iterator[Candidate]:
-    """Only if a checkpoint is written in time."""
+    """Resuming helps only if a checkpoint is written before the limit."""
     editor, call = Editor(case.program), call_at(case.program, site, "train")
     for plan in case.evidence.checkpoints.plans:
         run, trainer = case.evidence.runs[plan.run], receiver(call)
@@ -81,16 +81,15 @@ def check(case: Case) -> Iterator[Problem]:
     time = estimate_time(case.trace, case.evidence) if limit and case.trace else None
     if not (limit and case.trace and time and time.total_seconds and time.range_seconds and time.step_range_seconds):
         return
-    if time.total_seconds <= limit or time.may_end_early or may_resume(case) or _stops_itself(case):
+    if time.total_seconds <= limit or time.may_end_early or _may_resume(case) or _stops_itself(case):
         return
     is_certain = (time.steps or 0) * time.step_range_seconds[0] > limit
     site = next(course.site for course in case.trace.work.courses if course.steps == time.steps)
     low, high = map(format_duration, time.range_seconds)
+    no_resuming = " It does not resume from a checkpoint." if is_script(case) else ""
     yield Problem(
         f"The run takes an estimated {format_duration(time.total_seconds)} on {time.device} ({low} to {high}), so it "
-        f"{'cannot' if is_certain else 'may not'} end within its time limit of {format_duration(limit)}."
-        + " It does not resume from a checkpoint."
-        * is_script(case),
+        f"{'cannot' if is_certain else 'may not'} end within its time limit of {format_duration(limit)}.{no_resuming}",
         site,
         "Ask for more time or a faster GPU, or save checkpoints in time and resume from the latest.",
         severity="warning" if is_certain and is_script(case) else "note",
@@ -100,7 +99,7 @@ def check(case: Case) -> Iterator[Problem]:
 
 
 def _effect(case: Case) -> Effect:
-    resumes = may_resume(case) and any(plan.count for plan in case.evidence.checkpoints.plans)
+    resumes = _may_resume(case) and any(plan.count for plan in case.evidence.checkpoints.plans)
     return Effect(resumes, {"resumes": resumes})
 
 

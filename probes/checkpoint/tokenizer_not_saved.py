@@ -31,7 +31,7 @@ from diagnose.records.checkpoints import AddedTokens
 from ..shared import code_of
 from ..source_code import call_at, receiver
 from ..wording import counted
-from .save_code import is_seen, shown, trained_saves
+from .save_code import display_path, is_seen, trained_saves
 
 
 def _may_be_kept_otherwise(case: Case) -> bool:
@@ -53,7 +53,9 @@ def _candidates(case: Case, added: AddedTokens) -> Iterator[Candidate]:
     if call := call_at(program, save.site, "save_pretrained", "save_model", "save"):
         is_folder = last_name(call) != "save" and len(call.args) == 1
         folder = (
-            program.text(call.args[0]) if is_folder else editor.quote(shown(case, os.path.dirname(save.path)), call)
+            program.text(call.args[0])
+            if is_folder
+            else editor.quote(display_path(case, os.path.dirname(save.path)), call)
         )
         yield Candidate(summary, editor.insert_after(call, f"{tokenizer}.save_pretrained({folder})"), safe=True)
     if (code := code_of(case, case.evidence.training_runs[-1])) and code.call and not code.given("processing_class"):

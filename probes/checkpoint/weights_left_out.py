@@ -34,6 +34,7 @@ from ..source_code import call_at, receiver
 from ..wording import listed_as_code
 from .save_code import has_unseen_save, state_dict_call, trained_saves
 
+_PARTS_OF_A_LAYER = {"new rows": "the new rows of ", "statistics": "the running statistics of "}
 _MOST_CLASSES = 1000  # A head with more, as for faces or tokens, is often there only to train the body.
 
 
@@ -70,7 +71,7 @@ def _adapter_config(program: Program) -> ast.Call | None:
 
 
 def _unfreezing(program: Program, config: ast.Call) -> list[ast.stmt]:
-    """Once PEFT trains the modules, these would unfreeze its frozen originals too."""
+    """The loops that only set `requires_grad`. Beside `modules_to_save`, they would unfreeze PEFT's originals too."""
     found: list[ast.stmt] = []
     for loop in program.nodes(ast.For):
         inner = [each for each in ast.walk(loop) if isinstance(each, ast.stmt) and not hasattr(each, "body")]
@@ -99,7 +100,8 @@ def _keep_with_adapter(program: Program, tensors: list[LeftOut], save: Save) -> 
     )
     removals = [edit for loop in _unfreezing(program, config) for edit in editor.remove_statement(loop)]
     summary = "Have PEFT train these modules, and save them with the adapter."
-    yield from [Candidate(summary, edits + removals)] * bool(removals)
+    if removals:
+        yield Candidate(summary, edits + removals)
     yield Candidate(summary, edits)
 
 
@@ -128,10 +130,9 @@ def check(case: Case) -> Iterator[Problem]:
         is_adapter = save.is_adapter and all(each.in_adapted_model for each in tensors)
         config = _adapter_config(program) if is_adapter else None
         kinds = {each.kind for each in tensors}
-        what = {"new rows": "the new rows of ", "statistics": "the running statistics of "}
-        layers = _layers(tensors)
+        what = _PARTS_OF_A_LAYER.get(tensors[0].kind, "") if len(kinds) == 1 else ""
         yield Problem(
-            f"Training changes {what.get(kinds.pop(), '') * (not kinds)}{listed_as_code(layers)}, "
+            f"Training changes {what}{listed_as_code(_layers(tensors))}, "
             f"which the saved {'adapter' if save.is_adapter else 'model'} leaves out.",
             program.site(config) if config else save.site,
             advice="Name them in the adapter's `modules_to_save`." if is_adapter else "Save the whole model.",

@@ -19,7 +19,7 @@ from . import (
     token_out_of_range,
     wrong_tokenizer,
 )
-from .sets import data_of, why_not_the_users
+from .sets import data_of, why_data_is_made_up
 
 _RULES = (
     *(eval_in_training, class_ids_differ, sorted_by_class, token_out_of_range, wrong_tokenizer, double_bos),
@@ -46,7 +46,7 @@ def _what_was_seen(case: Case) -> Iterator[str]:
 
 
 def _coverage(case: Case) -> Coverage:
-    if reason := why_not_the_users(case):
+    if reason := why_data_is_made_up(case):
         return Coverage("not_applicable", reason)
     details = list(dict.fromkeys(_what_was_seen(case)))
     if reason := why_unfinished(case):

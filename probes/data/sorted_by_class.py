@@ -30,7 +30,7 @@ from ..shared import code_of, trains
 from ..wording import counted
 from .sets import training_sets
 
-_FEWEST_CHANGES = 7  # That a shuffled order would have. With fewer, a sorted one may be chance.
+_FEWEST_CHANGES = 7  # Changes of class in a shuffled order. With fewer, a sorted order may be chance.
 
 
 def _sorted(run: Run, data: TrainingData) -> Order | None:

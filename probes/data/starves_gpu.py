@@ -27,7 +27,7 @@ from diagnose.memory.timing.estimate import estimate_time
 from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.records.durations import format_duration
 
-from .sets import why_not_the_users
+from .sets import why_data_is_made_up
 
 _LEAST_LOST_SECONDS = 300
 _USUAL_STEPS = 10_000  # Of a run whose length is not known.
@@ -35,7 +35,7 @@ _MOST_WORKERS = 16
 
 
 def check(case: Case) -> Iterator[Problem]:
-    time = estimate_time(case.trace) if case.trace and not why_not_the_users(case) else None
+    time = estimate_time(case.trace) if case.trace and not why_data_is_made_up(case) else None
     if not (case.trace and time and time.step_range_seconds):
         return
     course = next(each for each in case.trace.work.courses if each.steps == time.steps)

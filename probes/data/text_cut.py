@@ -27,7 +27,8 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.data import Cut
 from diagnose.records.evidence import Run, Site
 
-from ..labels.all_ignored import has_empty_rows, limits
+from ..labels.all_ignored import has_empty_rows
+from ..labels.label_code import length_limits
 from ..shared import code_of, predicts_own_input, trains
 from .sets import data_of, training_sets
 
@@ -49,7 +50,7 @@ def _loses_most(run: Run, cut: Cut) -> bool:
     return 1 - cut.kept / cut.given > (0.5 if cut.is_target or is_tiny else 0.75 if predicts_own_input(run) else 0.9)
 
 
-def longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candidate]]:
+def _longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candidate]]:
     """The line of the limit, and edits that raise it."""
     program, editor, code = case.program, Editor(case.program), code_of(case, run)
     room, limit = (run.model and run.model.max_positions) or 2**20, cut.limit or 0
@@ -58,9 +59,8 @@ def longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candi
     if code and cut.site == code.setup.built.site and code.setup.arguments.get("max_length"):
         return code.setting_site("max_length"), [Candidate(summary, code.set(max_length=longer))] * (longer > limit)
     given = [value for call in program.calls_at(cut.site) if (value := program.argument(call, "max_length"))]
-    constants = [each for each in map(program.origin, given) if isinstance(each, ast.Constant)] or limits(
-        program, limit
-    )
+    constants = [each for each in map(program.origin, given) if isinstance(each, ast.Constant)]
+    constants = constants or length_limits(program, limit)
     edits = [edit for node in constants for edit in editor.replace(node, str(longer))]
     return cut.site, [Candidate(summary, edits)] * (longer > limit)
 
@@ -74,7 +74,7 @@ def check(case: Case) -> Iterator[Problem]:
     for run, cut in _cuts(case):
         if not _loses_most(run, cut) or has_empty_rows(run):
             continue
-        site, candidates = longer_rows(case, run, cut)
+        site, candidates = _longer_rows(case, run, cut)
         room = run.model.max_positions if run.model else None
         is_all_it_reads = (
             not predicts_own_input(run) and not cut.is_target and bool(room and (cut.limit or 0) >= room - 2)

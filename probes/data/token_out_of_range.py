@@ -23,16 +23,16 @@ from collections.abc import Iterator
 
 from diagnose.probe import Case, Effect, Problem, Rule
 
-from ..labels.out_of_range import has_label_outside, resized, stopped_by_ids
+from ..labels.out_of_range import has_label_outside, resize_embeddings, stopped_by_ids
 from ..shared import trains
 from .sets import training_sets
-from .wrong_tokenizer import is_another
+from .wrong_tokenizer import has_wrong_tokenizer
 
 
 def check(case: Case) -> Iterator[Problem]:
     for subject, run, data in training_sets(case):
         ids = data.token_ids
-        if ids is None or not ids.rows_beyond or is_another(data) or has_label_outside(run):
+        if ids is None or not ids.rows_beyond or has_wrong_tokenizer(data) or has_label_outside(run):
             continue
         if stopped_by_ids(case):
             continue
@@ -43,7 +43,7 @@ def check(case: Case) -> Iterator[Problem]:
             advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
             subject=subject,
             evidence={"rows_checked": ids.rows, "embeddings": ids.embeddings, "tokenizer_size": ids.tokenizer_size},
-            candidates=list(resized(case)),
+            candidates=list(resize_embeddings(case)),
         )
 
 

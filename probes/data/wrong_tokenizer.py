@@ -31,7 +31,7 @@ from ..source_code import tokenizer_loads
 from .sets import training_sets
 
 
-def is_another(data: TrainingData) -> bool:
+def has_wrong_tokenizer(data: TrainingData) -> bool:
     return bool(data.vocabulary and 2 * data.vocabulary.different > data.vocabulary.ids)
 
 
@@ -51,7 +51,7 @@ def _candidates(case: Case, name: str) -> Iterator[Candidate]:
 
 def check(case: Case) -> Iterator[Problem]:
     for subject, run, data in training_sets(case):
-        if (found := data.vocabulary) and is_another(data):
+        if (found := data.vocabulary) and has_wrong_tokenizer(data):
             yield Problem(
                 f"The tokenizer is not that of {found.model}: {found.different} of {found.ids} ids in the batches "
                 "stand for another token there.",

@@ -33,11 +33,9 @@ def _expandable_segments(code: JobCode) -> list[Edit]:
     if first is None or any(setting.name.endswith("ALLOC_CONF") for setting in code.trace.settings):
         return []
     environ, imports = editor.imported("os", "environ", first)
-    name, value = (
-        editor.quote("PYTORCH_CUDA_ALLOC_CONF", first),
-        editor.quote("_", first).replace("_", "expandable_segments:True"),
-    )
-    setting = editor.insert_before(first, f"{environ}[{name}] = {value}")
+    name = editor.quote("PYTORCH_CUDA_ALLOC_CONF", first)
+    quote = name[0]
+    setting = editor.insert_before(first, f"{environ}[{name}] = {quote}expandable_segments:True{quote}")
     return imports + setting if setting else []
 
 

@@ -14,7 +14,7 @@ from diagnose.records.evidence import Site
 
 from ..source_code import call_at, receiver
 
-_GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
+_RETURN_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
 
 
 class JobCode:
@@ -124,8 +124,9 @@ class JobCode:
     def model_name(self) -> str | None:
         """The variable that the loaded model is assigned to."""
         statement = self.program.statement(self.loading) if self.loading else None
-        is_plain = isinstance(statement, ast.Assign) and last_name(statement.value) in _GIVE_THE_MODEL
-        return self.program.text(statement.targets[0]) if is_plain and isinstance(statement, ast.Assign) else None
+        if isinstance(statement, ast.Assign) and last_name(statement.value) in _RETURN_THE_MODEL:
+            return self.program.text(statement.targets[0])
+        return None
 
     def set_dtype(self, dtype: str) -> list[Edit]:
         if self.loading:
@@ -143,7 +144,7 @@ class JobCode:
         return self.editor.add_keyword(call, "model_init_kwargs", f"{{{quote('dtype', call)}: {quote(dtype, call)}}}")
 
     def train_in_float32(self) -> list[Edit]:
-        """Just before the training, when adapters and a new head exist. An optimizer keeps its tensors."""
+        """Casts the trainable tensors in place, just before the training, when adapters and a new head exist."""
         if self.trainer:
             near = call_at(self.program, self.section.site, "train")
             holder, given = receiver(near), self.trainer.given("model")
@@ -156,7 +157,7 @@ class JobCode:
         return self.editor.insert_block_before(near, header, "trained.data = trained.data.float()")
 
     def use_optimizer(self, name: str, in_bitsandbytes: str | None = None) -> list[Edit]:
-        """In the place of AdamW: by a Trainer's name for it, or else by its class."""
+        """Replaces AdamW: through a Trainer's `optim`, or else with the class of bitsandbytes."""
         optimizer = self.section.optimizer
         if optimizer is None or optimizer.class_name != "AdamW":
             return []

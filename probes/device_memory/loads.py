@@ -1,6 +1,7 @@
 """Each section of a trace against the device's limit: whether it fits, what would, and why it does not."""
 
 import functools
+import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Load:
 
     @functools.cached_property
     def own_peak(self) -> int:
-        """Without what is gathered over many batches."""
+        """The peak without what is gathered over many batches."""
         return self.estimate(self.shape)
 
     def estimate(self, shape: Shape, *factors: Factor) -> int:
@@ -67,7 +68,7 @@ class Load:
         return largest < self.forecast.limits.largest_buffer and self.estimate(shape, *factors) <= self.room * share
 
     def most_rows(self) -> int:
-        """With room to spare, unless only the traced batch or a single row fits."""
+        """The largest batch that fits with room to spare, unless only the traced batch or a single row fits."""
         roomy = largest_passing(lambda rows: self.fits(self.shape._replace(rows=rows)), _MAX_ROWS, self.shape.rows)
         tight = (rows for rows in (1, self.shape.rows) if self.fits(self.shape._replace(rows=rows), share=1))
         if self.peak.is_tight and not self.cause:
@@ -141,11 +142,11 @@ class Load:
         batch, trainer = self.first_failing(), self.section.trainer
         if batch and batch.number and self.section.kind == "training" and self.cause in ("batch", "long rows"):
             accumulation = trainer.arguments.get("gradient_accumulation_steps", 1) if trainer else 1
-            figures["fails_at_step"] = -(-batch.number // accumulation)
+            figures["fails_at_step"] = math.ceil(batch.number / accumulation)
         return figures
 
     def effect(self, whole: bool = False) -> Callable[[Case], Effect]:
-        """That this section fits in another trace. Unless `whole`, what it gathers is another finding's matter."""
+        """Tests that this section fits in a patched job. Unless `whole`, what it gathers over batches is left out."""
 
         def effect(case: Case) -> Effect:
             same = [load for load in loads(case) if load.subject == self.subject]

@@ -17,13 +17,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import last_name
+from diagnose.jobs.program import Program
+from diagnose.jobs.source import Edit
 from diagnose.memory.device.limits import FRACTION, HIGH, in_force, limits_of
+from diagnose.memory.device.trace import Setting
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.sizes import format_size
 
+from ..source_code import call_at
 from .loads import everything_fits, loads, overloaded
-from .setting_code import origin_of, setting_code
+from .setting_code import environment_note, setting_code
+
+
+def _removal(program: Program, setting: Setting) -> list[Edit]:
+    if code := setting_code(program, setting):
+        return code.removed()
+    call = call_at(program, setting.site, FRACTION)
+    return Editor(program).remove_statement(program.statement(call)) if call else []
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -36,23 +46,14 @@ def check(case: Case) -> Iterator[Problem]:
         return
     peak = max(load.peak.allocated for load in loads(case))
     is_cause = any(overloaded(case, "lowered cap"))
-    code = setting_code(case.program, setting)
-    calls = [call for call in case.program.calls_at(setting.site) if last_name(call) == FRACTION]
-    edits = (
-        code.removed()
-        if code
-        else Editor(case.program).remove_statement(case.program.statement(calls[0]))
-        if calls
-        else []
-    )
     outcome = f"The job needs {format_size(peak)}." if peak > cap else "The job fits under it."
     yield Problem(
         f"A ratio of {setting.value} lowers the cap from {format_size(default)} to {format_size(cap)}. {outcome}"
-        f"{origin_of(setting)}",
+        f"{environment_note(setting)}",
         setting.site,
         advice="Remove the setting, unless it is meant to leave memory for other programs.",
         severity="error" if is_cause else "warning" if peak > cap and not trace.unmodelled else "note",
-        candidates=[Candidate("Remove the setting.", edits if is_cause else [], safe=True)],
+        candidates=[Candidate("Remove the setting.", _removal(case.program, setting) if is_cause else [], safe=True)],
     )
 
 

@@ -61,7 +61,7 @@ def fused_loss(load: Load, code: JobCode) -> Saving | None:
 
 
 def offloading(load: Load, code: JobCode) -> Saving | None:
-    """Beside checkpointing, which leaves only each block's input to move. Older transformers cannot do it."""
+    """Moves to RAM the block inputs that checkpointing keeps. Older transformers cannot do it."""
     trace, section, option = load.forecast.trace, load.section, "activation_checkpointing_kwargs"
     can_offload = trace.target.kind == "cuda" and section.checkpointing_method == "activation_checkpointing_enable"
     if not (can_offload and code.trainer and code.has_own_trainer) or trace.offloaded_activations:
@@ -75,14 +75,14 @@ def offloading(load: Load, code: JobCode) -> Saving | None:
 
 
 def trades_for_memory(load: Load, code: JobCode) -> list[Saving]:
-    """Those beyond checkpointing that leave the training as it is, the cheapest first. Each adds to those before it."""
+    """The safe savings beyond checkpointing, the cheapest first. Each adds to those before it."""
     recomputes = load.section.checkpointing or code.checkpointing()
     found = (fused_loss(load, code), offloading(load, code) if recomputes else None)
     return [each for each in found if each and each.edits] if load.section.kind == "training" else []
 
 
 def settings_that_save(load: Load, code: JobCode) -> Iterator[list[Saving]]:
-    """Those of a trainer's that hold a second model for less of the time."""
+    """Settings of a trainer that keep its second model in memory for less of the time."""
     trainer, settings = code.trainer, code.settings
     if trainer is None:
         return

@@ -1,5 +1,6 @@
 """Searches for the cheapest change that makes a section fit. The engine then traces each candidate to prove it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -111,7 +112,7 @@ class Search:
             load.cut_to(length)._replace(rows=self._rows[-1]) for length in _LENGTHS if length < max(load.shape[1:])
         )
         fitting = (shape for shape in shapes if load.fits(shape, *(each.factor for each in savings)))
-        plans = [_Plan(shape, savings, keeps_training=False) for _, shape in zip(range(2), fitting, strict=False)]
+        plans = [_Plan(shape, savings, keeps_training=False) for shape in itertools.islice(fitting, 2)]
         return [
             plan
             for plan in plans
@@ -119,7 +120,7 @@ class Search:
         ]
 
     def least_need(self) -> int:
-        """With every change that leaves the training as it is."""
+        """The bytes that are still needed after every safe change."""
         rows = 1 if self._same_training or not self._trains else self._load.shape.rows
         savings = (*self._recomputing, *self._trading)[-1]
         return self._load.estimate(self._load.shape._replace(rows=rows), *(each.factor for each in savings))

@@ -4,9 +4,11 @@ import ast
 from dataclasses import dataclass
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import Program, string_value
+from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
 from diagnose.memory.device.trace import Setting
+
+from ..source_code import string_literals
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,10 @@ class SettingCode:
 
 def setting_code(program: Program, setting: Setting | None) -> SettingCode | None:
     """For `os.environ[name] = value`, and for a call with those two arguments."""
-    for name in program.nodes(ast.Constant):
-        if (
-            setting
-            and string_value(name) == setting.name
-            and program.site(statement := program.statement(name)) == setting.site
-        ):
+    if setting is None:
+        return None
+    for name in string_literals(program, setting.name):
+        if program.site(statement := program.statement(name)) == setting.site:
             holder = program.parent(name)
             if isinstance(holder, ast.Subscript) and isinstance(statement, ast.Assign):
                 return SettingCode(Editor(program), statement, name, statement.value)
@@ -45,5 +45,5 @@ def setting_code(program: Program, setting: Setting | None) -> SettingCode | Non
     return None
 
 
-def origin_of(setting: Setting) -> str:
+def environment_note(setting: Setting) -> str:
     return "" if setting.site else " It is set in the environment of this check."

@@ -68,9 +68,9 @@ def _heap_range(forecast: Forecast, allocated: int) -> list[int]:
 
 def _cache_given_back(forecast: Forecast) -> list[str]:
     cache = forecast.reserved - forecast.held
-    return [f"{format_size(cache)} of cache counts as spare, since torch gives it back when memory runs short"] * (
-        cache > 0
-    )
+    if cache <= 0:
+        return []
+    return [f"{format_size(cache)} of cache counts as spare, since torch gives it back when memory runs short"]
 
 
 def summarise(case: Case) -> DeviceMemory | None:

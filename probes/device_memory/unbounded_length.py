@@ -45,7 +45,7 @@ def check(case: Case) -> Iterator[Problem]:
             "Nothing truncates the rows" if beyond[0].limit is None else f"Rows are cut at {beyond[0].limit:,} tokens"
         )
         share = f"{data.rows_seen:,} of {data.rows:,}" if data.rows else f"the first {data.rows_seen:,}"
-        cut = 1 << length.bit_length() >> 1
+        cut = 1 << length.bit_length() >> 1  # The largest power of two that fits.
         yield Problem(
             f"{limit}, and a batch with one of over about {length:,} tokens would not fit. Only {share} rows were "
             f"seen, and the longest of those has {seen:,}.",

@@ -24,7 +24,7 @@ from diagnose.memory.device.limits import DEFAULT_RATIOS, HIGH, LOW, MAX_RATIO, 
 from diagnose.memory.device.trace import Trace
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
-from .setting_code import origin_of, setting_code
+from .setting_code import environment_note, setting_code
 
 
 def _candidate(case: Case, trace: Trace, name: str) -> Candidate:
@@ -52,7 +52,7 @@ def check(case: Case) -> Iterator[Problem]:
     if name == HIGH:
         message = f"The high watermark ratio is {high:g}, and must lie between 0 and {MAX_RATIO:g}."
     yield Problem(
-        f"{message} MPS raises at its first tensor.{origin_of(setting)}",
+        f"{message} MPS raises at its first tensor.{environment_note(setting)}",
         setting.site,
         advice=f"Set {LOW} below {HIGH}, and that to at most {MAX_RATIO:g}.",
         candidates=[_candidate(case, trace, name)],

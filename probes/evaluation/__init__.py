@@ -33,8 +33,8 @@ _RULES = (
 def _coverage(case: Case) -> Coverage:
     evidence = case.evidence
     details = describe_schedules(evidence.runs)
-    of_a_sample = [run.schedule for run in evidence.runs if run.schedule and run.schedule.estimated]
-    of_a_sample *= evidence.lengths_unknown
+    estimated = [run.schedule for run in evidence.runs if run.schedule and run.schedule.estimated]
+    of_a_sample = estimated if evidence.lengths_unknown else []
     if of_a_sample:
         details.append("those steps are a sample's, and the whole run has more")
     if evidence.inferences:

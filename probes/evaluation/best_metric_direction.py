@@ -36,15 +36,11 @@ _ERROR_NAMES = re.compile(r"(^|_)(loss|wer|cer|ter|r?mse|mae|mape|perplexity|ppl
 def _scores(name: str, evaluation: Evaluation) -> tuple[float, float] | None:
     """The metric on right and on wrong predictions. Several evaluation sets put their name in front."""
     call = evaluation.metrics
-    keys = (
-        [key for key in call.good if key in call.bad and f"_{name}".endswith(f"_{key.removeprefix('eval_')}")]
-        if call
-        else []
-    )
+    if call is None or name == "loss":
+        return None
+    keys = [key for key in call.good if key in call.bad and f"_{name}".endswith(f"_{key.removeprefix('eval_')}")]
     key = max(keys, key=len, default=None)
-    return (
-        (call.good[key], call.bad[key]) if call and key and name != "loss" and call.good[key] != call.bad[key] else None
-    )
+    return (call.good[key], call.bad[key]) if key and call.good[key] != call.bad[key] else None
 
 
 def _should_be_greater(setup: TrainerSetup, evaluation: Evaluation) -> bool | None:

@@ -32,7 +32,8 @@ def failed_metrics(case: Case) -> tuple[Run, TrainerCode, MetricsCall] | None:
 
 
 def lost_rows(call: MetricsCall) -> bool:
-    return call.label_rows > 0 and call.prediction_rows != call.label_rows
+    """More predictions than labels are several candidates for each, which some jobs generate on purpose."""
+    return call.prediction_rows < call.label_rows
 
 
 def needs_generation(run: Run, call: MetricsCall) -> bool:
@@ -46,3 +47,9 @@ def reported(case: Case) -> list[str]:
 def metrics_are_reported(case: Case) -> Effect:
     calls = [evaluation.metrics for *_, evaluation in evaluations(case) if evaluation.metrics]
     return Effect(bool(calls) and all(call.returned == "dict" for call in calls), {"reports": reported(case)})
+
+
+def stops_on_absent_result(case: Case) -> bool:
+    """Whether the job ends by reading a result that its evaluation did not report."""
+    crash = case.evidence.crash
+    return crash is not None and crash.error_type == "KeyError" and "eval_" in crash.message

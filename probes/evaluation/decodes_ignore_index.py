@@ -51,13 +51,16 @@ def _cleaned(program: Program, calls: list[ast.Call]) -> list[Edit]:
 
 def check(case: Case) -> Iterator[Problem]:
     program, crash, failed = case.program, case.evidence.crash, failed_metrics(case)
-    if crash is None or failed is None or failed[2].repair not in _WHERE:
+    if crash is None or failed is None:
+        return
+    *_, metrics = failed
+    if (padded := _WHERE.get(metrics.repair or "")) is None:
         return
     here = [call for call in program.calls_at(crash.site) if last_name(call) in _DECODERS]
     nearby = [call for call in program.calls(*_DECODERS) if here and program.scope(call) is program.scope(here[0])]
     summary = "Replace -100 before decoding."
     yield Problem(
-        f"The {_WHERE[failed[2].repair or '']} are padded with -100, and `compute_metrics` fails on that.",
+        f"The {padded} are padded with -100, and `compute_metrics` fails on that.",
         crash.site,
         advice="Replace -100 with the pad token, or leave those positions out, before you use the ids.",
         evidence={"exception": crash.headline},

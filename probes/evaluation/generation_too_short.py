@@ -19,6 +19,7 @@ Seq2SeqTrainingArguments("out", predict_with_generate=True, generation_max_lengt
 Safe: it changes only evaluation.
 """
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -77,7 +78,7 @@ def check(case: Case) -> Iterator[Problem]:
         if not cut or cut < len(lengths) * (0.1 if generation.limit_is_default else 0.3):
             continue
         longest = max(lengths + [n for run in case.evidence.runs if run.targets for n in run.targets.lengths])
-        wanted = -(-(longest + 2) // 16) * 16
+        wanted = math.ceil((longest + 2) / 16) * 16
         source = "the default of " if generation.limit_is_default else ""
         site, candidates = _remedies(case.program, generation, code, wanted)
         yield Problem(

@@ -41,7 +41,7 @@ def _take_first(program: Program, function: Function | None) -> list[Edit]:
 
 
 def _average_classes(program: Program, site: Site | None) -> list[Edit]:
-    """Of every such metric in the function, since they fail one at a time."""
+    """Edits every binary metric in the function, since they fail one at a time."""
     scores = ("f1_score", "precision_score", "recall_score", "fbeta_score", "jaccard_score")
     here = program.calls_at(site)
     calls = [call for call in program.calls(*scores, "precision_recall_fscore_support") if here]
@@ -58,26 +58,20 @@ def check(case: Case) -> Iterator[Problem]:
     run, _, call = failed
     if (call.repair or "").startswith("clean") or needs_generation(run, call):
         return
-    if lost_rows(call) and call.prediction_rows < call.label_rows:
+    if lost_rows(call):
         return
     edits: list[Edit] = []
     summary = "Score the logits alone."
     if call.returned:
-        message, advice = (
-            f"`compute_metrics` returns a {call.returned}, and Trainer needs a dict.",
-            "Return {name: value}.",
-        )
+        message = f"`compute_metrics` returns a {call.returned}, and Trainer needs a dict."
+        advice = "Return {name: value}."
     elif call.repair:
         message = f"The predictions are a tuple of {call.outputs} outputs, and `compute_metrics` expects one array."
-        advice, edits = (
-            "Use the first item, which holds the logits.",
-            _take_first(case.program, case.program.function_at(call.site)),
-        )
+        advice = "Use the first item, which holds the logits."
+        edits = _take_first(case.program, case.program.function_at(call.site))
     elif "multiclass but average='binary'" in crash.message:
-        message, advice = (
-            "This metric is for two classes, and there are more.",
-            'Pass `average="macro"`, or another average.',
-        )
+        message = "This metric is for two classes, and there are more."
+        advice = 'Pass `average="macro"`, or another average.'
         summary, edits = "Average the score over the classes.", _average_classes(case.program, crash.site)
     else:
         message = f"`compute_metrics` fails with {crash.headline}"

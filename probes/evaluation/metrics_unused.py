@@ -21,11 +21,13 @@ Safe: metrics do not change what is learnt.
 import ast
 from collections.abc import Iterator
 
+from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.jobs.program import Program, last_name
+from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 
 from ..shared import subject_of
-from .calls import evaluations, reported, results
+from .calls import evaluations, reported, results, stops_on_absent_result
 
 
 def _scores_predictions(function: ast.FunctionDef) -> bool:
@@ -38,20 +40,13 @@ def _scores_predictions(function: ast.FunctionDef) -> bool:
         for each in nodes
     )
     returns_scores = any(isinstance(each, ast.Return) and isinstance(each.value, ast.Dict) for each in nodes)
-    return (
-        reads
-        or function.name == "compute_metrics"
-        or (
-            unpacks
-            and (
-                "pred" in parameter or "metric" in function.name or (returns_scores and "argmax" in ast.dump(function))
-            )
-        )
-    )
+    is_named_so = "pred" in parameter or "metric" in function.name
+    picks_classes = returns_scores and "argmax" in ast.dump(function)
+    return reads or function.name == "compute_metrics" or (unpacks and (is_named_so or picks_classes))
 
 
 def _forgotten(program: Program) -> ast.FunctionDef | None:
-    """One that the script defines or imports. A shared module may hold metrics for other jobs."""
+    """An unused metrics function that the script defines or imports. A shared module may serve other jobs."""
     used = {last_name(node) for node in program.nodes(ast.expr) if isinstance(getattr(node, "ctx", None), ast.Load)}
     imported = {alias.name for alias in program.nodes(ast.alias)}
     for function in program.nodes(ast.FunctionDef):
@@ -60,6 +55,12 @@ def _forgotten(program: Program) -> ast.FunctionDef | None:
         if at_hand and not is_method and function.name not in used and _scores_predictions(function):
             return function
     return None
+
+
+def _pass_metrics(code: TrainerCode, name: str) -> list[Edit]:
+    if given := code.given("compute_metrics"):
+        return code.editor.replace(given, name)
+    return code.editor.add_keyword(code.call, "compute_metrics", name) if code.call else []
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -74,27 +75,16 @@ def check(case: Case) -> Iterator[Problem]:
             edits = code.set(prediction_loss_only=False)
         elif setup.has_metrics and all(key.endswith("loss") for key in results(evaluation)):
             message = "`compute_metrics` is never called, because evaluation collects no predictions or no labels."
-            site, advice, edits = (
-                code.given_site("compute_metrics"),
-                "Return the logits with the loss, and set `label_names`.",
-                [],
-            )
+            site, edits = code.given_site("compute_metrics"), []
+            advice = "Return the logits with the loss, and set `label_names`."
         elif not setup.has_metrics and (function := _forgotten(case.program)):
             message = (
                 f"`{function.name}` is defined but never given to the Trainer, so evaluation reports only the loss."
             )
             site, advice = setup.built.site, f"Pass `compute_metrics={function.name}` to the Trainer."
-            given = code.given("compute_metrics")
-            edits = (
-                code.editor.replace(given, function.name)
-                if given
-                else code.editor.add_keyword(code.call, "compute_metrics", function.name)
-                if code.call
-                else []
-            )
+            edits = _pass_metrics(code, function.name)
         else:
             continue
-        crash = case.evidence.crash
         yield Problem(
             message,
             site,
@@ -103,7 +93,7 @@ def check(case: Case) -> Iterator[Problem]:
             subject=subject_of(case, run),
             evidence={"reports": results(evaluation)},
             candidates=[Candidate("Compute the metrics.", edits, safe=True)],
-            explains_crash=crash is not None and crash.error_type == "KeyError" and "eval_" in crash.message,
+            explains_crash=stops_on_absent_result(case),
         )
 
 

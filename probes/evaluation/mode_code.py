@@ -15,9 +15,8 @@ def model_at(program: Program, site: Site | None) -> ast.expr | None:
         if isinstance(call.func, ast.Attribute) and call.func.attr in ("generate", "forward"):
             return call.func.value
         is_variable = isinstance(call.func, ast.Name) and not isinstance(program.definition(call.func), ast.FunctionDef)
-        if (is_variable and last_name(call) not in _NOT_MODELS and not program.qualified(call.func)) or last_name(
-            call
-        ) == "model":
+        name = last_name(call)
+        if name == "model" or (is_variable and name not in _NOT_MODELS and not program.qualified(call.func)):
             options.append(call.func)
     switched = {
         program.text(call.func).rpartition(".")[0] for call in program.calls("train", "eval", "parameters", "to")

@@ -62,10 +62,8 @@ def check(case: Case) -> Iterator[Problem]:
         schedule = run.schedule
         if schedule is None or schedule.evaluations or any(each.kind == "scheduled" for each in run.evaluations):
             continue
-        if (
-            schedule.strategy != "no" and not schedule.delay
-        ):  # Its interval is too long, which is another rule's matter.
-            continue
+        if schedule.strategy != "no" and not schedule.delay:
+            continue  # The interval is too long, which is `eval-too-rare`.
         if schedule.strategy != "no" and not case.evidence.lengths_unknown:
             message, advice, candidate = _delayed(code, schedule)
         elif schedule.strategy == "no" and (request := _request(case, setup, code)):

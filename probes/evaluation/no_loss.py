@@ -26,7 +26,7 @@ from diagnose.records.evidence import Evaluation, Run, TrainerSetup
 
 from ..shared import subject_of
 from ..wording import listed_as_code
-from .calls import evaluations, reported, results
+from .calls import evaluations, reported, results, stops_on_absent_result
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "pixel_values", "input_features")
 
@@ -50,14 +50,13 @@ def _renames(setup: TrainerSetup, code: TrainerCode) -> Iterator[Candidate]:
         yield Candidate(f"Use the column `{others[0].name}` as the labels.", edits)
 
 
-def is_empty(evaluation: Evaluation) -> bool:
+def _is_empty(evaluation: Evaluation) -> bool:
     return evaluation.kind != "predict" and evaluation.keys is not None and not results(evaluation)
 
 
 def check(case: Case) -> Iterator[Problem]:
-    crash = case.evidence.crash
     for run, setup, code, evaluation in evaluations(case):
-        if not is_empty(evaluation):
+        if not _is_empty(evaluation):
             continue
         keys = _label_keys(run, setup, evaluation)
         absent = [name for name in setup.label_names if name not in evaluation.batch_keys]
@@ -76,7 +75,7 @@ def check(case: Case) -> Iterator[Problem]:
             subject=subject_of(case, run),
             evidence={"label_names": setup.label_names, "batch_keys": evaluation.batch_keys},
             candidates=[by_name, *_renames(setup, code)],
-            explains_crash=crash is not None and crash.error_type == "KeyError" and "eval_" in crash.message,
+            explains_crash=stops_on_absent_result(case),
         )
 
 

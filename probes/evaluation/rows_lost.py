@@ -44,8 +44,7 @@ def check(case: Case) -> Iterator[Problem]:
     program, editor = case.program, Editor(case.program)
     for run, _, _, evaluation in evaluations(case):
         call = evaluation.metrics
-        # More rows than labels are several candidates for each, which some jobs generate on purpose.
-        if call is None or not lost_rows(call) or call.prediction_rows > call.label_rows:
+        if call is None or not lost_rows(call):
             continue
         outputs = _returned_outputs(program)
         if not outputs and call.returned:  # The job reduces its predictions itself.

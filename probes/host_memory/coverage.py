@@ -14,9 +14,9 @@ from ..shared import why_unfinished
 from ..wording import listed
 from .loop_accumulates import turns_until_full
 from .outlook import forecast_of, whole_forecast_of
-from .overloads import is_the_devices_matter, offload_alone_overflows
+from .overloads import is_reported_for_device, offload_alone_overflows
 
-_ON_ANY_MACHINE = 8 * GIB  # The least that a machine for training is taken to have.
+_LEAST_RAM = 8 * GIB  # The least that a machine for training is taken to have.
 _TAKES_RAM = re.compile(r"from_pretrained|from_config|save_\w+|load\w*|read\w*|train|evaluate|predict|generate")
 
 
@@ -71,7 +71,7 @@ def _doubt_of_model(case: Case, forecast: Forecast) -> str | None:
 def _unknown_ram(whole: Forecast) -> Coverage:
     need, study = whole.peak(), whole.study
     needs = f"needs {format_size(need)} ({whole.basis}), and the training machine's RAM is not known"
-    if whole.peak("high") <= min(_ON_ANY_MACHINE, study.ram):
+    if whole.peak("high") <= min(_LEAST_RAM, study.ram):
         return Coverage("passed", details=[needs])
     return Coverage("skipped", f"the job {needs}. Give it with --ram")
 
@@ -90,7 +90,7 @@ def _of_measured(case: Case, forecast: Forecast, whole: Forecast, has_own_data: 
         )
     if doubt := (has_own_data and _doubt_of_data(forecast)) or _doubt_of_model(case, forecast):
         return Coverage("inconclusive", doubt)
-    if is_the_devices_matter(case) and (forecast.causes or forecast.peak("high") + whole.mapped > ram):
+    if is_reported_for_device(case) and (forecast.causes or forecast.peak("high") + whole.mapped > ram):
         return Coverage("skipped", "this RAM is the device's memory too, and device_memory finds it too small")
     if offload_alone_overflows(case):
         return Coverage("inconclusive", "what the job offloads does not fit, which the placement probe reports")

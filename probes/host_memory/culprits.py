@@ -17,7 +17,7 @@ class Culprit:
 
 
 def growing_parts(forecast: Forecast) -> list[Part]:
-    """Those that make up the peak in the job's own process, the largest first."""
+    """The parts that make up the peak in the job's own process, the largest first."""
     parts = forecast.at_peak(without=forecast.besides_data)
     parts = [part for part in parts if part.kind in ("kept", "rise") and part.trend.firm > 0]
     return [part for part in parts if part.trend.growth > 0] or parts
@@ -30,7 +30,7 @@ def is_kept(forecast: Forecast, part: Part) -> bool:
 
 
 def at_peak(forecast: Forecast) -> list[Culprit]:
-    """By memray where it ran, and otherwise by the statement that was running."""
+    """The lines behind the peak: by memray where it ran, and otherwise by the statement that was running."""
     parts = growing_parts(forecast)
     total = sum(part.trend.firm for part in parts)
     sizes: Counter[tuple[Site, ...]] = Counter()
@@ -55,7 +55,7 @@ def most_kept(forecast: Forecast) -> Culprit | None:
 
 
 def all_lines(forecast: Forecast) -> list[tuple[Site, ...]]:
-    """Also those whose own peak is hidden behind a higher one."""
+    """The stacks of all lines that grow, including those whose own peak is hidden behind a higher one."""
     room = forecast.study.ram - forecast.baseline
     hidden = [part.stretch.site for part in forecast.parts if not part.repetition and part.trend.growth > room / 10]
     return list(dict.fromkeys([*(each.stack for each in at_peak(forecast)), *((site,) for site in hidden if site)]))

@@ -38,7 +38,7 @@ ADVICE = (
 )
 
 
-def is_workers_doing(forecast: Forecast) -> bool:
+def is_caused_by_workers(forecast: Forecast) -> bool:
     return (
         forecast.peak(without=[*forecast.besides_data, "workers"])
         <= forecast.study.ram
@@ -68,7 +68,7 @@ def _message(forecast: Forecast, size: int) -> str:
 
 def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
-    if forecast is None or DATA not in forecast.causes or is_workers_doing(forecast):
+    if forecast is None or DATA not in forecast.causes or is_caused_by_workers(forecast):
         return
     found = culprits.at_peak(forecast)
     imports = forecast.baseline * forecast.processes

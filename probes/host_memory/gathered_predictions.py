@@ -26,13 +26,12 @@ from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity
+from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, severity, worst_repetition
 
 
 def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
-    parts = [part for part in repetitions(case, "predictions") if forecast and part.cause in forecast.causes]
-    part = max(parts, key=lambda each: each.trend.firm, default=None)
+    part = worst_repetition(forecast, "predictions") if forecast else None
     if forecast is None or part is None or (gathered := part.repetition) is None:
         return
     code = TrainerCode(case.program, gathered.trainer) if gathered.trainer else None

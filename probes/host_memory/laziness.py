@@ -9,14 +9,14 @@ from diagnose.memory.host.forecast import Forecast
 from diagnose.probe import Candidate
 from diagnose.records.evidence import Site
 
-from . import culprits, limits, lists, tables, token_lists
+from . import culprits, limits, list_loops, lists, tables, token_lists
 from .rewrite import Remedy, Rewrite
 
 # Where two would edit the same code, the earlier one does. A table is made before what is built from it.
 _REMEDIES = (
     *(limits.batches, limits.shuffle_buffers, limits.caches),
     *(tables.eager_classes, tables.cached_lines, tables.json_arrays, tables.tokenizer_calls, tables.data_frames),
-    *(token_lists.whole_texts, lists.filling_loops, lists.whole_lists, tables.built_tables),
+    *(token_lists.whole_texts, list_loops.filling_loops, lists.whole_lists, tables.built_tables),
 )
 _COMFORTABLE = 0.8  # Of the RAM.
 

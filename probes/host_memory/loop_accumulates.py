@@ -31,14 +31,14 @@ from diagnose.probe import Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
 from .loop_code import LoopCode
-from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity
+from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, severity
 
 _SOON = 20_000  # Turns.
 _KINDS = ("loop", "training")
 
 
 def turns_until_full(forecast: Forecast, part: Part) -> int | None:
-    """For a loop of unknown length, if that is soon."""
+    """After how many turns a loop of unknown length fills the RAM, if that is soon."""
     loop = part.repetition
     if loop is None or loop.turns is not None or not loop.per_turn:
         return None
@@ -78,7 +78,8 @@ def _problem(case: Case, forecast: Forecast, part: Part) -> Problem | None:
 
 def check(case: Case) -> Iterator[Problem]:
     if forecast := forecast_of(case):
-        yield from filter(None, (_problem(case, forecast, part) for part in repetitions(case, *_KINDS)))
+        loops = (part for part in forecast.parts if part.repetition and part.repetition.kind in _KINDS)
+        yield from filter(None, (_problem(case, forecast, part) for part in loops))
 
 
 RULE = Rule("host-loop-accumulates", __doc__, check, everything_fits, hides=HIDES, ranked=True)

@@ -16,23 +16,25 @@ _WITHOUT_BFLOAT16 = (7, 5)  # A search for such a device halves weights to float
 _HALVES = ("bfloat16", "float16")
 
 
-def searched(step: tuple[Load, JobCode] | None) -> list[Candidate]:
+def search_candidates(step: tuple[Load, JobCode] | None) -> list[Candidate]:
     return [each for each in Search(*step).candidates() if each.edits] if step else []
 
 
 def lighter_steps(overload: Overload) -> Iterator[Candidate]:
-    """First those with which all weights stay in RAM, and then those that leave them in the checkpoint."""
+    """First the fixes with which all weights stay in RAM, and then those that leave them in the checkpoint."""
     if not overload.runs_in_ram:
         return
-    resident, checkpoint = searched(overload.step), overload.checkpoint
+    resident, checkpoint = search_candidates(overload.step), overload.checkpoint
     yield from resident
     if resident or checkpoint is None or overload.is_on_mac:
         return
     stored = checkpoint.stored_dtype
-    halves = checkpoint.dtype == "float32" and stored in _HALVES
-    if mapped := checkpoint.size // 2 if halves else checkpoint.size * (stored == checkpoint.dtype):
+    mapped = checkpoint.size if stored == checkpoint.dtype else 0
+    if checkpoint.dtype == "float32" and stored in _HALVES:
+        mapped = checkpoint.size // 2
+    if mapped:
         target = {"capability": _WITHOUT_BFLOAT16} if stored == "float16" else {}
-        yield from searched(overload.within(overload.room + mapped, **target))
+        yield from search_candidates(overload.within(overload.room + mapped, **target))
 
 
 def _built_on_gpu(overload: Overload) -> Iterator[Candidate]:
@@ -58,17 +60,21 @@ def lighter_loading(overload: Overload) -> Iterator[Candidate]:
     code = JobCode(case, load.section)
     is_sharded = trace.ranks is not None and trace.ranks.sharding.method != "ddp"
     if checkpoint is None:
-        yield from [] if trace.ranks or load.cause == "model" or not overload.is_on_cuda else _built_on_gpu(overload)
+        if overload.is_on_cuda and not trace.ranks and load.cause != "model":
+            yield from _built_on_gpu(overload)
         return
     # Before version 5, "cuda" is the same GPU for every rank.
     is_own_gpu = overload.forecast.processes == 1 or not installed("transformers").startswith("transformers 4.")
     may_place = overload.is_on_cuda and is_own_gpu and not is_sharded
     direct = code.editor.set_keyword(code.loading, "device_map", "cuda") if may_place else []
     if load.cause == "model":  # The GPU has no room for it as it is.
-        for each in searched((load, code)):
-            summary = f"{each.summary[:-1]}; load it straight onto the GPU."
-            yield Candidate(summary, together(list(each.edits), direct)) if direct else each
-            yield from [each] * bool(direct and case.program.job.recipe)  # A config has no key for a device map.
+        for each in search_candidates((load, code)):
+            if direct:
+                yield Candidate(
+                    f"{each.summary[:-1]}; load it straight onto the GPU.", together(list(each.edits), direct)
+                )
+            if not direct or case.program.job.recipe:  # A config has no key for a device map.
+                yield each
         return
     yield Candidate("Load the weights straight onto the GPU.", direct, safe=True)
     if checkpoint.stored_dtype in _HALVES and checkpoint.stored_dtype != checkpoint.dtype:

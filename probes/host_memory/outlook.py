@@ -27,13 +27,8 @@ def forecast_of(case: Case) -> Forecast | None:
     return _forecasts[study]
 
 
-def repetitions(case: Case, *kinds: str) -> list[Part]:
-    forecast = forecast_of(case)
-    return [part for part in forecast.parts if part.repetition and part.repetition.kind in kinds] if forecast else []
-
-
 def whole_forecast_of(case: Case) -> Forecast | None:
-    """With the model and all ranks, even where there is no known RAM to judge them by."""
+    """The forecast with the model and all ranks, even where there is no known RAM to judge them by."""
     forecast = forecast_of(case)
     return forecast if forecast is None or forecast.study.is_ram_known else Forecast(forecast.study, whole=True)
 
@@ -46,7 +41,7 @@ def got_as_far(before: Case, after: Forecast) -> bool:
     )
 
 
-def others(forecast: Forecast, cause: str) -> list[str]:
+def other_causes(forecast: Forecast, cause: str) -> list[str]:
     return [each for each in forecast.causes if each != cause]
 
 
@@ -55,7 +50,7 @@ def severity(forecast: Forecast) -> Severity:
 
 
 def against_limit(forecast: Forecast, cause: str) -> str:
-    peak = format_size(forecast.peak(without=others(forecast, cause)))
+    peak = format_size(forecast.peak(without=other_causes(forecast, cause)))
     ranks = f" in {forecast.processes} processes" * (forecast.processes > 1)
     return f"{peak} ({forecast.basis}){ranks}, and there is {format_size(forecast.study.ram)} of RAM"
 
@@ -91,3 +86,13 @@ def _effect(before: Case, kinds: tuple[str, ...] | None, after: Case) -> Effect:
     )
     caveat = None if was.examples == now.examples else "Its examples differ from the old ones on the sample."
     return Effect(fits and same_data, figures, caveat)
+
+
+def worst_repetition(forecast: Forecast, kind: str) -> Part | None:
+    """The largest of this kind among those that overflow the RAM."""
+    parts = (
+        part
+        for part in forecast.parts
+        if part.repetition and part.repetition.kind == kind and part.cause in forecast.causes
+    )
+    return max(parts, key=lambda part: part.trend.firm, default=None)

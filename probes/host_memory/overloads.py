@@ -16,7 +16,7 @@ from diagnose.records.sizes import format_size
 from ..device_memory.job_code import JobCode
 from ..device_memory.loads import Load, loads
 from ..device_memory.search import Search
-from .outlook import forecast_of, got_as_far, others
+from .outlook import forecast_of, got_as_far, other_causes
 
 Cause = Literal["model", "batch", "saving"]
 
@@ -104,7 +104,7 @@ class Overload:
             apart = {each.cause for each in _overloads(self.case)} - {self.cause}  # They have findings of their own.
             remains = any(each.cause not in apart for each in _overloads(after))
             ran = any(each.model.runs for each in forecast.runs[0].stretches) or not self.stretch.model.runs
-            figures = {"peak_ram_bytes": forecast.peak(without=others(forecast, MODEL))}
+            figures = {"peak_ram_bytes": forecast.peak(without=other_causes(forecast, MODEL))}
             return Effect(ran and not remains and got_as_far(self.case, forecast), figures)
 
         return effect
@@ -118,7 +118,7 @@ def _overloads(case: Case) -> Iterator[Overload]:
             yield Overload(case, forecast, part.stretch, part.share, need)
 
 
-def is_the_devices_matter(case: Case) -> bool:
+def is_reported_for_device(case: Case) -> bool:
     """The memory of a Mac or a CPU is the RAM itself, so a fault of the device's is the same fault."""
     is_shared = case.trace is not None and case.trace.target.kind != "cuda" and not case.trace.unmodelled
     return is_shared and any(load.cause for load in loads(case))
@@ -129,7 +129,7 @@ def offload_alone_overflows(case: Case) -> bool:
 
 
 def overload_of(case: Case, cause: Cause) -> Overload | None:
-    """The worst, unless another probe reports it."""
-    if is_the_devices_matter(case) or offload_alone_overflows(case):
+    """The worst overload with this cause, unless another probe reports it."""
+    if is_reported_for_device(case) or offload_alone_overflows(case):
         return None
     return next((each for each in _overloads(case) if each.cause == cause), None)

@@ -1,4 +1,4 @@
-"""The workbench of the rewrites that make a pipeline lazy."""
+"""The blamed statements of a data pipeline, which each remedy reads to make that pipeline lazy."""
 
 import ast
 from collections.abc import Iterator, Sequence

@@ -26,7 +26,7 @@ from diagnose.memory.host.record import Repetition
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, repetitions, severity
+from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, severity, worst_repetition
 
 _AS_STREAM = ".to_iterable_dataset(num_shards=128).shuffle(seed=42, buffer_size=10_000)"
 
@@ -44,8 +44,7 @@ def _streaming(case: Case, order: Repetition) -> Iterator[Candidate]:
 
 def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
-    parts = [part for part in repetitions(case, "order") if forecast and part.cause in forecast.causes]
-    part = max(parts, key=lambda each: each.trend.firm, default=None)
+    part = worst_repetition(forecast, "order") if forecast else None
     if forecast is None or part is None or (order := part.repetition) is None:
         return
     rows = round(part.trend.firm / order.per_turn)

@@ -9,8 +9,8 @@ from diagnose.jobs.source import Edit
 from diagnose.records.evidence import Site
 
 from ..source_code import receiver
-from .lists import streamed
 from .rewrite import Remedy, Rewrite, is_tokenizing
+from .streams import streamed
 from .token_lists import is_one_text
 
 _READERS = {"pandas.read_csv": "csv", "pandas.read_json": "json", "pandas.read_parquet": "parquet"}
@@ -115,12 +115,9 @@ def data_frames(code: Rewrite) -> Iterator[Remedy]:
         elif kind and call.args:
             load, edits = editor.imported("datasets", "load_dataset", call)
             options = [program.text(each) for each in call.keywords if each.arg not in ("lines", "orient")]
-            options = [f"data_files=str({program.text(call.args[0])})", f"split={code.quote('train', call)}", *options]
-            options[0] = (
-                f"data_files={program.text(call.args[0])}"
-                if string_value(program.resolve(call.args[0]))
-                else options[0]
-            )
+            path = program.text(call.args[0])
+            path = path if string_value(program.resolve(call.args[0])) else f"str({path})"
+            options = [f"data_files={path}", f"split={code.quote('train', call)}", *options]
             text = f"{load}({code.quote(kind, call)}, {', '.join(options)})"
         else:
             continue
@@ -179,6 +176,6 @@ def tokenizer_calls(code: Rewrite) -> Iterator[Remedy]:
 
 
 def _via_map(code: Rewrite, stack: Sequence[Site]) -> bool:
-    """The call then gets one batch, or one row, and its size is not its own doing."""
+    """Whether `map` or a trainer makes the call, which then gets only one batch or one row."""
     callers = (call for site in stack[:-1] for call in code.program.calls_at(site))
     return any(last_name(call) in ("map", "train", "evaluate", "predict") for call in callers)

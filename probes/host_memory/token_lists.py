@@ -7,8 +7,8 @@ from diagnose.jobs.program import last_name, string_value
 from diagnose.jobs.source import Edit
 
 from ..source_code import receiver
-from .lists import open_file
 from .rewrite import Remedy, Rewrite, is_tokenizing
+from .streams import open_file
 
 _TENSOR_MAKERS = ("tensor", "as_tensor", "LongTensor")
 

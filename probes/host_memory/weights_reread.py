@@ -18,9 +18,9 @@ from diagnose.memory.host.forecast import Forecast
 from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.records.sizes import format_size
 
-from .model_code import searched
+from .model_code import search_candidates
 from .outlook import HIDES, forecast_of, got_as_far
-from .overloads import Overload, is_the_devices_matter
+from .overloads import Overload, is_reported_for_device
 
 
 def _with_mapped(case: Case, forecast: Forecast) -> Overload | None:
@@ -36,7 +36,7 @@ def _with_mapped(case: Case, forecast: Forecast) -> Overload | None:
 def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
     worst = _with_mapped(case, forecast) if forecast and not forecast.causes else None
-    if worst is None or is_the_devices_matter(case):
+    if worst is None or is_reported_for_device(case):
         return
     mapped, ram = worst.stretch.model.mapped, worst.forecast.study.ram
 
@@ -56,7 +56,7 @@ def check(case: Case) -> Iterator[Problem]:
             advice=worst.advice(f"It runs, but slowly. Allow {format_size(worst.need + mapped)} of RAM."),
             severity="warning",
             evidence={"mapped_bytes": mapped},
-            candidates=searched(worst.step),
+            candidates=search_candidates(worst.step),
             effect=effect,
         )
 

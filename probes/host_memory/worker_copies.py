@@ -22,30 +22,29 @@ slows loading.
 
 from collections.abc import Iterator
 
+from diagnose.fixes.editor import Editor
 from diagnose.memory.host.forecast import DATA
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.sizes import format_size
 
 from . import culprits, laziness
-from .data_in_memory import ADVICE, is_workers_doing
+from .data_in_memory import ADVICE, is_caused_by_workers
 from .outlook import HIDES, against_limit, effect_on, everything_fits, forecast_of, severity
-from .rewrite import Rewrite
 
 _SETTINGS = ("num_workers", "dataloader_num_workers")
 
 
 def _without_workers(case: Case) -> Candidate:
-    code = Rewrite(case.program, [])
-    edits = []
+    editor, edits = Editor(case.program), []
     for call in case.program.calls("DataLoader", "TrainingArguments", "Seq2SeqTrainingArguments", "SFTConfig"):
         given = case.program.keywords(call)
-        edits += [edit for name in _SETTINGS if name in given for edit in code.editor.set_keyword(call, name, 0)]
+        edits += [edit for name in _SETTINGS if name in given for edit in editor.set_keyword(call, name, 0)]
     return Candidate("Load the batches without workers, which is slower.", edits, safe=True)
 
 
 def check(case: Case) -> Iterator[Problem]:
     forecast = forecast_of(case)
-    if forecast is None or DATA not in forecast.causes or not is_workers_doing(forecast):
+    if forecast is None or DATA not in forecast.causes or not is_caused_by_workers(forecast):
         return
     workers = next(part for part in forecast.at_peak(without=forecast.besides_data) if part.kind == "workers")
     held = culprits.most_kept(forecast)

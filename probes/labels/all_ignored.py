@@ -19,24 +19,22 @@ labels = ([-100] * len(prompt) + reply)[:128]  # good
 Unsafe: longer rows change what is learnt, and need more memory.
 """
 
-import ast
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
-from diagnose.jobs.program import Program
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
-from diagnose.records.evidence import Run
+from diagnose.records.evidence import Run, Site
 
 from ..shared import code_of, crash_text, generates_text, subject_of
-from ..source_code import settings_named
 from .effects import gradients_flow
-from .label_code import labels_site
-from .marker_code import markers, respelt
+from .label_code import labels_site, length_limits
+from .marker_code import marker_respellings, markers
 
 _WARNING_SHARE = 0.2
 
 
 def _empty_rows(run: Run) -> tuple[int, int]:
+    """How many rows have no supervised token, and of how many."""
     setup, targets = run.trainer, run.targets
     given, kept = (setup.rows_given, setup.rows_kept) if setup and not setup.arguments.get("packing") else (None, None)
     if given and kept is not None and kept < given:
@@ -49,17 +47,9 @@ def _empty_rows(run: Run) -> tuple[int, int]:
 
 
 def has_empty_rows(run: Run) -> bool:
-    """Enough of them for a warning."""
+    """Whether enough rows have no supervised token for a warning."""
     empty, rows = _empty_rows(run)
     return empty > 0 and empty >= _WARNING_SHARE * rows
-
-
-def limits(program: Program, length: int) -> list[ast.Constant]:
-    """The constants that cut rows to this length."""
-    bounds = [node.upper for node in program.nodes(ast.Slice) if node.upper]
-    bounds += [value for _, value in settings_named(program, "max_length")]
-    origins = dict.fromkeys(map(program.origin, bounds))
-    return [node for node in origins if isinstance(node, ast.Constant) and node.value == length]
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -71,7 +61,7 @@ def check(case: Case) -> Iterator[Problem]:
         code = code_of(case, run)
         limit = run.trainer.arguments.get("max_length") if run.trainer and run.trainer.rows_given else None
         length = limit or (run.targets.longest_row if run.targets else 0)
-        constants = limits(program, length)
+        constants = length_limits(program, length)
         room = (run.model.max_positions if run.model else None) or 2**20
         candidates = [
             Candidate(
@@ -84,23 +74,23 @@ def check(case: Case) -> Iterator[Problem]:
         ]
         marker = next(markers(program), None) if empty == rows and not (constants or limit) else None
         if empty == rows:  # Whichever cause is less likely gets the last tries.
-            guesses = [each for each in respelt(program) if each.edits]
+            guesses = [each for each in marker_respellings(program) if each.edits]
             candidates = guesses if marker else candidates[: 3 if guesses else None] + guesses
         extent = "No row has a" if empty == rows else f"{empty:,} of {rows:,} rows have no"
         cause = f" Rows are cut at {length} tokens, before the answer starts." if constants or limit else ""
         cause = " The response marker may be tokenized differently inside a row." if marker else cause
         is_dropped = bool(limit and run.model and not generates_text(run))
+        if constants:
+            site: Site | None = program.site(constants[0])
+        elif code and limit:
+            site = code.setting_site("max_length")
+        else:
+            site = program.site(marker[0]) if marker else labels_site(program, run)
         yield Problem(
             f"The trainer leaves out {empty:,} of {rows:,} rows, which are longer than {length} tokens."
             if is_dropped
             else f"{extent} supervised token.{cause}",
-            program.site(constants[0])
-            if constants
-            else code.setting_site("max_length")
-            if code and limit
-            else program.site(marker[0])
-            if marker
-            else labels_site(program, run),
+            site,
             advice="Have the collator mask some tokens: check `mlm_probability`, and which tokens count as special."
             if run.model and run.model.masked_lm
             else "Keep rows long enough to reach the answer, and check how the end of the prompt is found.",

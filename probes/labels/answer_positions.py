@@ -28,7 +28,7 @@ from diagnose.records.data import Answers
 from ..shared import subject_of
 from ..source_code import string_literals
 
-_FEWEST_ROWS = 8  # Of which none has an answer.
+_FEWEST_ROWS = 8  # With fewer rows, it may be chance that none has an answer.
 
 
 def _wrong(answers: Answers) -> int:
@@ -41,12 +41,12 @@ def check(case: Case) -> Iterator[Problem]:
     for data in case.evidence.data.training:
         if (answers := data.answers) is None or not (wrong := _wrong(answers)):
             continue
+        none_answered = answers.on_first_token == wrong == answers.rows
         kinds = {
             "lies on padding or beyond the row": answers.outside,
             "ends before it starts": answers.reversed,
             "is not in the context": answers.in_question,
-            'is the first token, which stands for "no answer"': answers.on_first_token
-            * (answers.on_first_token == wrong == answers.rows),
+            'is the first token, which stands for "no answer"': wrong if none_answered else 0,
         }
         run, commonest = case.evidence.runs[data.run], max(kinds, key=lambda kind: kinds[kind])
         yield Problem(

@@ -60,7 +60,7 @@ def _candidates(name: str, asking: list[FeedCode], columns: list[str]) -> Iterat
             f"Ask for `{close}`.", for_all([editor.replace(each, editor.quote(close, each)) for each in nodes])
         )
     yield Candidate(
-        f"Leave out `{name}`.", for_all([each.with_columns(without=name) for each in asking]), name == _TYPES
+        f"Leave out `{name}`.", for_all([each.with_columns(without=name) for each in asking]), safe=name == _TYPES
     )
 
 

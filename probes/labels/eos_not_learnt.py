@@ -113,10 +113,8 @@ def check(case: Case) -> Iterator[Problem]:
             cause = ", because it is also the pad token" if run.tokens.pad == run.tokens.eos else ""
             at_fault = [*_masking_by_value(program), *(_pad_assignment(program) or ())]
             message = f"The EOS token that ends each text is masked{cause}. The model never learns to stop."
-            site, candidates = (
-                program.site(at_fault[0]) if at_fault else labels_site(program, run),
-                _unmask(program, run),
-            )
+            site = program.site(at_fault[0]) if at_fault else labels_site(program, run)
+            candidates = _unmask(program, run)
         elif targets.answers_without_stop and not targets.answers_with_stop:
             message = "No answer ends with an EOS token, so the model never learns to stop."
             site, candidates = labels_site(program, run), _append(program, run)

@@ -1,7 +1,6 @@
 """Finds `labels-missing` in a Keras job, from its rehearsal or else from its source."""
 
 import ast
-import re
 from collections.abc import Iterator
 
 from diagnose.fixes.editor import Editor
@@ -12,8 +11,8 @@ from diagnose.probe import Candidate, Case, Problem
 
 from ..shared import predicts_own_input
 from .keras_code import FeedCode, fed_by, feeds, fits, for_all, language_model, mentions
+from .label_code import TARGET_WORDS
 
-TARGET_WORDS = re.compile(r"(?i)label|target|class|tag|categor|sentiment|rating|score|intent|^y$")
 _MAKE_NO_LABELS = ("DataCollatorWithPadding", "DefaultDataCollator", "default_data_collator")
 
 

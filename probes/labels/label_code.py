@@ -1,6 +1,7 @@
 """Finds the places in the source where labels are made or used."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from diagnose.jobs.program import Program, last_name, string_value
@@ -9,6 +10,7 @@ from diagnose.records.evidence import Column, Loss, Run, Site, Targets
 
 from ..source_code import settings_named
 
+TARGET_WORDS = re.compile(r"(?i)label|target|class|tag|categor|sentiment|rating|score|intent|^y$")
 _LABEL_KEYS = ("labels", "label", "label_ids")
 
 
@@ -98,3 +100,11 @@ def freezing_site(program: Program) -> Site | None:
     ]
     places: list[ast.expr] = [*assigned, *program.calls("requires_grad_")]
     return program.site(min(places, key=lambda node: node.lineno)) if places else None
+
+
+def length_limits(program: Program, length: int) -> list[ast.Constant]:
+    """The constants that cut rows to this length."""
+    bounds = [node.upper for node in program.nodes(ast.Slice) if node.upper]
+    bounds += [value for _, value in settings_named(program, "max_length")]
+    origins = dict.fromkeys(map(program.origin, bounds))
+    return [node for node in origins if isinstance(node, ast.Constant) and node.value == length]

@@ -35,7 +35,7 @@ def _in_templates(program: Program, given: ast.expr, marker: str) -> list[str]:
     )
 
 
-def respelt(program: Program) -> Iterator[Candidate]:
+def marker_respellings(program: Program) -> Iterator[Candidate]:
     """A tokenizer joins spaces and line ends with their neighbours, and puts special tokens around a text."""
     editor = Editor(program)
     for call, given, marker in markers(program):

@@ -28,6 +28,8 @@ from ..shared import code_of, subject_of
 from .effects import on_targets
 from .label_code import counted_runs, model_call
 
+_SUMMARY = "Use a collator that pads the labels and keeps them."
+
 
 def _candidates(case: Case) -> Iterator[Candidate]:
     program, editor = case.program, Editor(case.program)
@@ -35,7 +37,7 @@ def _candidates(case: Case) -> Iterator[Candidate]:
         if tokenizer := program.argument(call, "tokenizer", 0):
             name, imports = editor.imported("transformers", "DataCollatorForSeq2Seq", call)
             edits = imports + editor.replace(call, f"{name}({program.text(tokenizer)})")
-            yield Candidate("Use a collator that pads the labels and keeps them.", edits)
+            yield Candidate(_SUMMARY, edits)
 
 
 def check(case: Case) -> Iterator[Problem]:
@@ -46,7 +48,7 @@ def check(case: Case) -> Iterator[Problem]:
         code, candidates = code_of(case, run), list(_candidates(case))
         if code and (tokenizer := tokenizer_name(program, code.call)) and not candidates:
             edits = code.use_collator("DataCollatorForSeq2Seq", tokenizer)
-            candidates.append(Candidate("Use a collator that pads the labels and keeps them.", edits))
+            candidates.append(Candidate(_SUMMARY, edits))
         labels = program.argument(model_call(program, run), "labels")
         if labels and "input_ids" in program.text(labels):
             edits = Editor(program).replace(labels, program.text(labels).replace("input_ids", "labels"))

@@ -32,7 +32,7 @@ from diagnose.records.evidence import Column, Run
 from ..shared import code_of, crash_text, predicts_own_input, subject_of
 from . import keras_missing
 from .effects import loss_is_computed
-from .label_code import model_call
+from .label_code import TARGET_WORDS, model_call
 from .no_head import base_model_call
 
 _SYMPTOMS = re.compile(
@@ -47,7 +47,7 @@ def _likely_targets(run: Run) -> list[Column]:
         return []
     unused = [each for each in run.trainer.columns if each.name not in ("input_ids", "attention_mask")]
     numeric = [each for each in unused if each.kind in ("int", "float") or (each.kind == "str" and each.distinct)]
-    named = [each for each in numeric if keras_missing.TARGET_WORDS.search(each.name) and each.name != "labels"]
+    named = [each for each in numeric if TARGET_WORDS.search(each.name) and each.name != "labels"]
     others = [each for each in numeric if not _NOT_TARGETS.search(each.name) and each.kind != "str"]
     return sorted(named, key=lambda each: each.kind == "str") or (others if len(others) == 1 else [])
 

@@ -61,9 +61,8 @@ def _attached(program: Program, node: ast.expr) -> str | None:
 def _reattached(program: Program, site: Site | None) -> Iterator[Candidate]:
     """A loss that was cut from the graph is often made to require a gradient again, which hides the error."""
     editor = Editor(program)
-    wraps = [
-        call for call in program.nodes(ast.Call) if "requires_grad" in (*program.keywords(call), last_name(call)[:-1])
-    ]
+    calls = program.nodes(ast.Call)
+    wraps = [call for call in calls if "requires_grad" in program.keywords(call) or last_name(call) == "requires_grad_"]
     flags = [node for node in program.nodes(ast.Assign) if last_name(node.targets[0]) == "requires_grad"]
     for call in dict.fromkeys(
         [*program.calls_at(site), *(each for each in wraps if "loss" in program.text(each).lower())]

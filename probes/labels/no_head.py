@@ -48,7 +48,7 @@ def base_model_call(case: Case, run: Run) -> ast.Call | None:
 
 
 def _tasks(run: Run) -> list[tuple[str, int | None]]:
-    """With their number of classes, the likeliest first."""
+    """The tasks that the job may mean, each with its number of classes, the likeliest first."""
     column = label_column(run)
     if column and not column.depth:
         return [("SequenceClassification", 1 if column.kind == "float" else column.distinct)]

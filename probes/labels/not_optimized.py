@@ -29,6 +29,8 @@ from ..optimization.tensors_left_out import reordered
 from ..shared import subject_of
 from ..wording import listed
 
+_CLEARED_TOO_EARLY = ("The gradients are cleared before each optimizer step.", "Call `zero_grad()` after `step()`.")
+
 
 def _clear_after_step(program: Program) -> Iterator[Candidate]:
     editor = Editor(program)
@@ -45,6 +47,7 @@ def _made_later(case: Case) -> list[Candidate]:
 
 
 def _fault(case: Case, run: Run) -> tuple[str, str] | None:
+    """The message and the advice."""
     program = case.program
     learning = [weight for weight in run.weights if weight.has_gradient]
     outside = [weight for weight in learning if not weight.in_optimizer]
@@ -53,7 +56,7 @@ def _fault(case: Case, run: Run) -> tuple[str, str] | None:
     if learning and outside == learning and not run.steps_with_gradients:
         return "The optimizer holds none of the tensors that get a gradient.", "Make it after the model is final."
     if learning and run.optimizer_steps and not run.steps_with_gradients:
-        return "The gradients are cleared before each optimizer step.", "Call `zero_grad()` after `step()`."
+        return _CLEARED_TOO_EARLY
     # A shortened loop may end before its first step, so the source must lack the call too.
     steps = [call for call in program.calls("step") if "sched" not in program.text(call.func).lower()]
     if learning and not run.trainer and not run.optimizer_steps and not steps and case.evidence.finished:
@@ -64,11 +67,11 @@ def _fault(case: Case, run: Run) -> tuple[str, str] | None:
 def check(case: Case) -> Iterator[Problem]:
     for run in case.evidence.training_runs:
         if run.optimizer and (fault := _fault(case, run)):
-            cleared = "cleared" in fault[0]
+            (message, advice), cleared = fault, fault == _CLEARED_TOO_EARLY
             yield Problem(
-                fault[0],
+                message,
                 run.backward_site if cleared else run.optimizer.site,
-                advice=fault[1],
+                advice=advice,
                 subject=subject_of(case, run),
                 evidence={"backward_passes": run.backward_passes, "steps_with_gradients": run.steps_with_gradients},
                 candidates=list(_clear_after_step(case.program)) if cleared else _made_later(case),

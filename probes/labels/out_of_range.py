@@ -53,7 +53,7 @@ def stopped_by_ids(case: Case) -> StrayIds | None:
     return stray if stray and crash and crash.error_type == "IndexError" and stray.site in crash.stack else None
 
 
-def resized(case: Case) -> Iterator[Candidate]:
+def resize_embeddings(case: Case) -> Iterator[Candidate]:
     target = model_variable(case.program)
     added = case.program.calls("add_special_tokens", "add_tokens")
     last = max([target, *added], key=lambda node: node.lineno) if target else None
@@ -68,7 +68,7 @@ def _candidates(case: Case, run: Run, loss: Loss, targets: Targets) -> Iterator[
     column = label_column(run)
     name = editor.quote(column.name, code.call) if code and code.call and column else None
     if generates_text(run) or predicts_own_input(run):
-        yield from resized(case)
+        yield from resize_embeddings(case)
         return
     if lowest > 0 and highest - lowest < max(loss.classes, 2) and not targets.per_token:
         summary = "Number the classes from 0."
@@ -108,7 +108,7 @@ def check(case: Case) -> Iterator[Problem]:
             f"The batch holds token {stray.highest}, and the model has {stray.places:,} embeddings.",
             stray.site,
             advice="Use the model's own tokenizer, and call `resize_token_embeddings` after adding tokens.",
-            candidates=list(resized(case)),
+            candidates=list(resize_embeddings(case)),
             explains_crash=True,
         )
     elif stray and not any(has_label_outside(run) for run in case.evidence.runs) and not case.evidence.sampled:

@@ -87,7 +87,7 @@ def _masked_afterwards(program: Program, run: Run, loss: Loss) -> Iterator[Candi
         is_tensor = made is given or "return_tensors" in program.text(program.statement(_producer(program, made)))
         for form in [tensor] if made is given else [tensor, nested, flat] if is_tensor else [nested, flat, tensor]:
             yield Candidate(_SUMMARY, editor.replace(made, form))
-    if (own := loss_call(program, loss)) and run.tokens.pad not in (None, run.tokens.eos) and not by_mask | bool(given):
+    if (own := loss_call(program, loss)) and run.tokens.pad not in (None, run.tokens.eos) and not (by_mask or given):
         maker = program.resolve(own.func)
         yield Candidate(
             "Have the loss ignore the pad token.",

@@ -37,10 +37,10 @@ def _divides_twice(program: Program, fit: ast.Call, steps: ast.expr) -> bool:
     if size is None or not (isinstance(steps, ast.BinOp) and isinstance(steps.op, ast.FloorDiv | ast.Div)):
         return False
     length, divisor = program.resolve(steps.left), program.resolve(steps.right)
-    is_its_length = isinstance(length, ast.Call) and last_name(length) == "len" and bool(length.args)
+    if not (isinstance(length, ast.Call) and last_name(length) == "len" and length.args):
+        return False
     return (
-        is_its_length
-        and program.resolve(length.args[0]) is feed  # type: ignore[attr-defined]
+        program.resolve(length.args[0]) is feed
         and ast.dump(divisor) == ast.dump(program.resolve(size))
         and getattr(divisor, "value", None) != 1
     )

@@ -20,6 +20,7 @@ Safe for a collator that pads the labels. Numbering classes or dropping rows is 
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from diagnose.fixes.trainer_code import TrainerCode, tokenizer_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
@@ -35,6 +36,13 @@ _CANNOT_BATCH = re.compile(
 )
 
 
+class _Fault(NamedTuple):
+    message: str
+    advice: str
+    candidates: list[Candidate]
+    argument: str = "train_dataset"  # The Trainer's argument that is to blame.
+
+
 def _each_way(code: TrainerCode | None, summary: str, method: str) -> list[Candidate]:
     return [Candidate(summary, edits) for edits in code.transform_data(method)] if code else []
 
@@ -46,40 +54,40 @@ def _unlabelled_rows(run: Run) -> int:
     return max(run.targets.missing if run.targets else 0, column.missing if column else 0)
 
 
-def _problem(case: Case, run: Run) -> tuple[str, str, list[Candidate]] | None:
+def _fault(case: Case, run: Run) -> _Fault | None:
     code, crash = code_of(case, run), crash_text(case, run)
     column = label_column(run)
     name = code.editor.quote(column.name, code.call) if code and code.call and column else "'labels'"
     if rows := _unlabelled_rows(run):
         drop = _each_way(code, "Leave out the rows without a label.", f".filter(lambda row: row[{name}] is not None)")
-        return f"The label is missing in {rows:,} of the rows.", "Fill in those labels, or leave the rows out.", drop
+        advice = "Fill in those labels, or leave the rows out."
+        return _Fault(f"The label is missing in {rows:,} of the rows.", advice, drop)
     if column is None or code is None or not _CANNOT_BATCH.search(crash):
         return None
     if column.kind == "str":
         encode = [] if column.depth else _each_way(code, "Number the classes.", f".class_encode_column({name})")[:1]
-        return "The labels are text, and the loss needs numbers.", "Map each class name to an integer from 0.", encode
+        advice = "Map each class name to an integer from 0."
+        return _Fault("The labels are text, and the loss needs numbers.", advice, encode)
     tokenizer = tokenizer_name(case.program, code.call)
     if column.depth == 0 or ("Unable to create" in crash and "label" not in crash):
         return None
     collator = "DataCollatorForSeq2Seq" if generates_text(run) else "DataCollatorForTokenClassification"
-    fix = Candidate(
-        f"Use {collator}, which pads labels.", code.use_collator(collator, tokenizer) if tokenizer else [], True
-    )
-    return "The labels differ in length, and the collator does not pad them.", f"Use {collator}.", [fix]
+    edits = code.use_collator(collator, tokenizer) if tokenizer else []
+    fix = Candidate(f"Use {collator}, which pads labels.", edits, safe=True)
+    message = "The labels differ in length, and the collator does not pad them."
+    return _Fault(message, f"Use {collator}.", [fix], "data_collator")
 
 
 def check(case: Case) -> Iterator[Problem]:
     for run in case.evidence.training_runs:
-        if found := _problem(case, run):
+        if fault := _fault(case, run):
             crash, code = crash_text(case, run), code_of(case, run)
             yield Problem(
-                found[0],
-                code.given_site("data_collator" if "collator" in found[0] else "train_dataset")
-                if code
-                else labels_site(case.program, run),
-                advice=found[1],
+                fault.message,
+                code.given_site(fault.argument) if code else labels_site(case.program, run),
+                advice=fault.advice,
                 subject=subject_of(case, run),
-                candidates=found[2],
+                candidates=fault.candidates,
                 explains_crash=_CANNOT_BATCH.search(crash) is not None,
             )
 

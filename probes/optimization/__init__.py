@@ -21,7 +21,8 @@ from . import (
     unsharded,
     unused_parameters,
 )
-from .pictures import known_rates, pictures
+from .pictures import pictures
+from .rates import known_rates
 
 _RULES = (
     *(gradients_kept, gradients_dropped, clip_misplaced, scaler_misused, never_steps, tensors_left_out),

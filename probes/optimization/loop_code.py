@@ -15,7 +15,7 @@ from ..source_code import call_at, indentation
 
 
 def optimizers(case: Case) -> Iterator[tuple[str, Optimizer]]:
-    """Each with its subject. Those that come from one line share their findings."""
+    """Each optimizer with the subject of its findings. Those that come from one line share that."""
     found = case.evidence.optimization.optimizers
     lines = list(dict.fromkeys(each.built.site for each in found))
     return ((str(lines.index(each.built.site)), each) for each in found)
@@ -55,7 +55,7 @@ def unseen_steps(case: Case) -> list[ast.Call]:
 
 
 def is_conditional(program: Program, node: ast.AST) -> bool:
-    """Within the innermost loop or function around it."""
+    """Whether the node lies under an `if` within the innermost loop or function around it."""
     for outer in program.ancestors(node):
         if isinstance(outer, ast.If | ast.For | ast.While | ast.FunctionDef):
             return isinstance(outer, ast.If)

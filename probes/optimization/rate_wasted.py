@@ -30,8 +30,7 @@ from ..shared import code_of
 from ..source_code import loops_around, statement_at
 from . import schedule_length
 from .loop_code import moved, optimizers, run_of, step_call
-from .pictures import known_rates
-from .rates import idle_share, warmup_share
+from .rates import idle_share, known_rates, warmup_share
 
 _MOST_WARMUP, _MOST_IDLE = 0.6, 0.5
 _SMOKE_STEPS, _FEWEST_STEPS = 20, 4
@@ -87,10 +86,8 @@ def check(case: Case) -> Iterator[Problem]:
             reached = f"only reaches {max(rates.values):.3g} of {rates.nominal:.3g} in {steps}"
             how = f"is still warming up at the end, and {reached}"
             message = f"The learning rate {how if warmup == 1 else f'warms up for {warmup:.0%} of {steps}'}."
-            advice, (site, candidates) = (
-                "Warm up for about a tenth of the steps.",
-                _shorter_warmup(case, optimizer, rates),
-            )
+            advice = "Warm up for about a tenth of the steps."
+            site, candidates = _shorter_warmup(case, optimizer, rates)
         elif idle >= _MOST_IDLE:
             message = f"The learning rate is {'next to ' * (rates.values[-1] > 0)}zero for {idle:.0%} of {steps}."
             advice = "Check the rate, and whether the schedule counts epochs or steps."

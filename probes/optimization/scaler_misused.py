@@ -57,8 +57,10 @@ def _edits(program: Program, misuse: ScalerMisuse) -> list[Edit]:
     steps = [call for call in program.calls("step") if program.text(call.func) == f"{owner}.step"]
     if misuse.fault == "not unscaled":
         updates = any(program.text(call.func) == f"{scaler}.update" for call in program.calls("update"))
-        parts = [editor.replace(here, f"{scaler}.step({owner})"), editor.insert_after(here, f"{scaler}.update()")]
-        return together(*parts[: 2 - updates]) if scaler else []
+        parts = [editor.replace(here, f"{scaler}.step({owner})")]
+        if not updates:
+            parts.append(editor.insert_after(here, f"{scaler}.update()"))
+        return together(*parts) if scaler else []
     if misuse.fault == "not scaled":
         losses = filter(None, map(receiver, program.calls("backward")))
         return [edit for loss in losses for edit in editor.replace(loss, f"{owner}.scale({program.text(loss)})")]

@@ -24,6 +24,7 @@ Unsafe, since it changes the learning rate.
 import ast
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name, string_value
@@ -32,10 +33,9 @@ from diagnose.records.optimization import Optimizer, Rates, Scheduler
 
 from ..source_code import loops_around, statement_at
 from .loop_code import moved, optimizers, step_call, step_end, unseen_steps
-from .pictures import known_rates
-from .rates import idle_share
+from .rates import idle_share, known_rates
 
-_SIZES = {"num_training_steps": 2, "T_max": 1, "total_steps": None, "total_iters": 1}  # With their usual positions.
+_SIZES = ("num_training_steps", "T_max", "total_steps", "total_iters")
 _CADENCES = {"step": "optimizer step", "batch": "batch", "epoch": "epoch"}
 
 
@@ -44,7 +44,7 @@ def _is_about(number: int, other: int | None) -> bool:
 
 
 def _meant_for(scheduler: Scheduler, rates: Rates) -> str | None:
-    """What the number that it was built for counts, if that is not what it is stepped for."""
+    """The unit in which the schedule was sized, if it is stepped in another."""
     size, calls = scheduler.built_for, scheduler.calls
     if not size or not calls or max(size, calls) < 1.5 * min(size, calls):
         return None
@@ -60,7 +60,7 @@ def _meant_for(scheduler: Scheduler, rates: Rates) -> str | None:
 
 
 def _may_step(program: Program, call: ast.Call, scheduler: Scheduler) -> bool:
-    """Not if its owner was built without the scheduler, as an average of the weights is."""
+    """Whether this `x.step()` may step the scheduler. It cannot if `x` was built without it, as an EMA is."""
     made, owner = statement_at(program, scheduler.built.site), getattr(call.func, "value", None)
     built = program.resolve(owner) if isinstance(owner, ast.Name) else None
     if not (isinstance(made, ast.Assign) and isinstance(built, ast.Call) and last_name(built)[:1].isupper()):
@@ -69,57 +69,54 @@ def _may_step(program: Program, call: ast.Call, scheduler: Scheduler) -> bool:
     return built is made.value or program.text(made.targets[0]) in words or "optim" in words.lower()
 
 
-def fault(case: Case, optimizer: Optimizer) -> str | None:
+class Fault(NamedTuple):
+    message: str
+    raises: bool = False
+
+
+def fault(case: Case, optimizer: Optimizer) -> Fault | None:
     scheduler, rates = optimizer.scheduler, known_rates(case, optimizer)
     if scheduler is None or rates is None or scheduler.calls is None:
         return None
     if not scheduler.calls:
-        is_unused = (
-            not any(_may_step(case.program, call, scheduler) for call in unseen_steps(case)) and rates.total_steps > 1
-        )
-        return (
-            f"The scheduler is never stepped, so the learning rate stays at {rates.values[0]:.3g}."
-            if is_unused
-            else None
-        )
+        if rates.total_steps <= 1 or any(_may_step(case.program, call, scheduler) for call in unseen_steps(case)):
+            return None
+        return Fault(f"The scheduler is never stepped, so the learning rate stays at {rates.values[0]:.3g}.")
     size, calls = scheduler.built_for or 0, scheduler.calls
     counts = f"The schedule is built for {size:,} steps, and is stepped {calls:,} times"
     if _meant_for(scheduler, rates) and scheduler.cadence:
-        return f"{counts}: once for each {_CADENCES[scheduler.cadence]}."
+        return Fault(f"{counts}: once for each {_CADENCES[scheduler.cadence]}.")
     if not size or rates.is_limit or scheduler.repeats or scheduler.is_resumed:
         return None
     if scheduler.raises_beyond and calls > size and not rates.is_estimated:
-        return f"{counts}, so it raises before the run ends."
-    return (
-        f"{counts}, so it runs out after {size / calls:.0%} of the run." if calls >= max(1.5 * size, size + 2) else None
-    )
+        return Fault(f"{counts}, so it raises before the run ends.", raises=True)
+    if calls >= max(1.5 * size, size + 2):
+        return Fault(f"{counts}, so it runs out after {size / calls:.0%} of the run.")
+    return None
 
 
 def _resized(program: Program, scheduler: Scheduler) -> Iterator[Candidate]:
     editor = Editor(program)
     for call in program.calls_at(scheduler.built.site):
-        for name, position in _SIZES.items():
-            is_usual = name == (
-                "T_max" if "Cosine" in last_name(call) else "num_training_steps" * ("warmup" in last_name(call))
-            )
-            if size := program.argument(call, name, position if is_usual else None):
-                ratio = (scheduler.calls or 1) / (scheduler.built_for or 1)
-                operand = editor.operand(size)
-                text = f"{operand} // {1 / ratio:.0f}" if (1 / ratio).is_integer() else str(scheduler.calls)
+        callee = last_name(call)
+        positions = {"T_max": 1} if "Cosine" in callee else {"num_training_steps": 2} if "warmup" in callee else {}
+        for name in _SIZES:
+            if size := program.argument(call, name, positions.get(name)):
+                divisor, rest = divmod(scheduler.built_for or 1, scheduler.calls or 1)
+                text = str(scheduler.calls) if rest else f"{editor.operand(size)} // {divisor}"
                 yield Candidate(f"Build it for {scheduler.calls:,} steps.", editor.replace(size, text))
 
 
 def _stepped_by_lightning(program: Program, scheduler: Scheduler) -> Iterator[Candidate]:
-    """It steps a scheduler once in each epoch, unless it is told otherwise."""
+    """Lightning steps a scheduler once in each epoch, unless it is told otherwise."""
     editor, made = Editor(program), statement_at(program, scheduler.built.site)
     function = program.scope(made) if made else None
     if not isinstance(function, ast.FunctionDef) or function.name != "configure_optimizers":
         return
-    summary, interval = (
-        "Have it stepped after each optimizer step.",
-        "step" if scheduler.cadence == "epoch" else "epoch",
-    )
-    summary = summary if interval == "step" else "Have it stepped once in each epoch."
+    if scheduler.cadence == "epoch":
+        interval, summary = "step", "Have it stepped after each optimizer step."
+    else:
+        interval, summary = "epoch", "Have it stepped once in each epoch."
     for node in ast.walk(function):
         if isinstance(node, ast.Dict) and "scheduler" in map(string_value, node.keys):
             yield Candidate(summary, editor.set_entry(node, "interval", interval))
@@ -159,13 +156,13 @@ def _candidates(program: Program, optimizer: Optimizer, scheduler: Scheduler, ra
 def check(case: Case) -> Iterator[Problem]:
     for subject, optimizer in optimizers(case):
         scheduler, rates = optimizer.scheduler, optimizer.rates
-        if scheduler and rates and (message := fault(case, optimizer)):
+        if scheduler and rates and (found := fault(case, optimizer)):
             is_moved = _meant_for(scheduler, rates) in ("step", "epoch") and step_call(case.program, optimizer)
             yield Problem(
-                message,
+                found.message,
                 scheduler.step_site if is_moved else scheduler.built.site,
                 advice="Step the scheduler once after each optimizer step, and build it for the number of those.",
-                severity="error" if "raises" in message or not any(rates.values) else "warning",
+                severity="error" if found.raises or not any(rates.values) else "warning",
                 subject=subject,
                 evidence=_figures(optimizer) | {"optimizer_steps": rates.total_steps},
                 candidates=list(_candidates(case.program, optimizer, scheduler, rates)),

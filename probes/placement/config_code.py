@@ -14,7 +14,7 @@ from diagnose.probe import Candidate
 from diagnose.records.evidence import Site
 
 from ..wording import counted
-from .reviews import spelt
+from .reviews import describe_changes
 
 
 class ConfigCode:
@@ -58,7 +58,7 @@ class ConfigCode:
         return program.site(written.key) if (written := self._written(name)) else None
 
     def site(self, name: str) -> Site | None:
-        """Of the field, or of the one that it inherits from, or else of the config."""
+        """The line of the field, or of the one that it inherits from, or else of the config."""
         config, pipeline = self._review.config, self._review.pipeline
         whole = Site(str(self._file.path), 1) if self._file else config.built.site if config.built else pipeline.site
         site = self._own_site(name) or self._own_site(name.removeprefix("inference_")) or whole
@@ -120,7 +120,7 @@ class ConfigCode:
         """A layout leaves the learning as it is, unless a step then takes another number of rows."""
         before, after = self._review, draft.review
         is_safe = not before.workloads("train") or before.micro_batches_per_step == after.micro_batches_per_step
-        return Candidate(summary or f"Set {spelt(draft.changes)}.", self.set(draft.changes), is_safe)
+        return Candidate(summary or f"Set {describe_changes(draft.changes)}.", self.set(draft.changes), is_safe)
 
     @functools.cached_property
     def _fewest(self) -> Draft:
@@ -148,7 +148,7 @@ class ConfigCode:
         return [self.candidate(each, f"Use the solved layout{_ipus_of(each)}.") for each in drafts]
 
     def advice(self, mode: Mode, prefers_count: bool = False) -> str | None:
-        return next((f"Set {spelt(each.changes)}." for each in self._solutions(mode, prefers_count)), None)
+        return next((f"Set {describe_changes(each.changes)}." for each in self._solutions(mode, prefers_count)), None)
 
     def why_unsolved(self, mode: Mode) -> str:
         most, enough = most_devices(self._review), self.draft.ipus_that_would_do(mode)

@@ -40,7 +40,7 @@ def _renamed(each: Placed, code: ConfigCode, violation: Violation) -> list[Candi
 
 
 def _corrected(each: Placed, code: ConfigCode, violation: Violation) -> Draft | None:
-    """Where that field alone can give way, and the layout stays the user's."""
+    """A draft that changes only the faulty field and keeps the user's layout, if that is enough."""
     value = each.review.values.get(violation.field)
     if violation.reason == "exclusive":
         draft = code.draft.setting({violation.field: None})
@@ -66,7 +66,7 @@ def _is_known(subject: str, field: str, case: Case) -> Effect:
 
 
 def _is_inherited(each: Placed, violation: Violation) -> bool:
-    """From a training field that is reported itself."""
+    """Whether an inference field only inherits the fault of a training field, which is reported itself."""
     config, field = each.review.config, violation.field
     is_written = field in config.given or any(change.name == field for change in config.changes)
     return not is_written and any(

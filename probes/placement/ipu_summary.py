@@ -61,7 +61,7 @@ def _peak(each: Placed) -> int:
 
 
 def summarise(case: Case) -> IpuMemory | None:
-    """Of the model that comes closest to the limit."""
+    """The figures of the model that comes closest to the limit."""
     each = max(placed(case), key=_peak, default=None)
     if each is None:
         return None
@@ -97,9 +97,8 @@ def _verdicts(each: Placed) -> Iterator[str]:
 def coverage(case: Case, outline: Outline) -> Coverage:
     details = list(dict.fromkeys(verdict for each in placed(case) for verdict in _verdicts(each)))
     workloads = [workload for pipeline in outline.pipelines for workload in pipeline.workloads]
-    if stop := next(
-        iter(outline.unsized), outline.stop or (None if workloads else next(iter(outline.passed_over), None))
-    ):
+    stops = [*outline.unsized, outline.stop, *([] if workloads else outline.passed_over)]
+    if stop := next(filter(None, stops), None):
         return Coverage("inconclusive", _described(case, stop), details)
     if not workloads:
         return Coverage("inconclusive", "the job ended without running a model. Its arguments go after `--`")

@@ -58,7 +58,7 @@ def placed(case: Case) -> list[Placed]:
     return _placed(case.outline, case.outline.target) if case.outline else []
 
 
-def spelt(values: Values) -> str:
+def describe_changes(values: Values) -> str:
     return ", ".join(f"`{name}` to {json.dumps(value)}" for name, value in values.items())
 
 

@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from diagnose.probe import Case, Effect, Problem, Rule
 
 from .config_code import ConfigCode
-from .reviews import placed, spelt
+from .reviews import describe_changes, placed
 
 
 def _is_deep_enough(case: Case, subject: str | None = None) -> Effect:
@@ -41,7 +41,7 @@ def check(case: Case) -> Iterator[Problem]:
             yield Problem(
                 violation.message,
                 code.site(violation.field),
-                advice=f"Set {spelt(draft.changes)}, or higher.",
+                advice=f"Set {describe_changes(draft.changes)}, or higher.",
                 evidence={"field": violation.field, "broken_rule": violation.reason},
                 subject=each.subject,
                 candidates=[code.candidate(draft)],

@@ -65,7 +65,7 @@ class Spread:
         return f"{count} x {self.trace.target.name.removeprefix('a ')}"
 
     def need(self, sharding: Sharding, count: int, rows: int | None = None) -> int:
-        """Extrapolated from this trace's activations."""
+        """The bytes that each rank needs, extrapolated from this trace's activations."""
         load, ranks = self.load, self.ranks
         accumulates = load.section.trainer and load.section.trainer.arguments.get("gradient_accumulation_steps", 1) > 1
         counts = ranks.counts if load.section.kind == "training" else replace(ranks.counts, trainable=0)
@@ -84,7 +84,7 @@ class Spread:
         return offloaded(sharding, self.ranks.counts, self.count, self.ranks.machines)
 
     def worth_tracing(self) -> list[Sharding]:
-        """On the devices that the job has."""
+        """The heavier shardings that should fit on the devices that the job has."""
         return [each for each in self._heavier() if self.need(each, self.count) <= self.load.room]
 
     @cached_property

@@ -36,7 +36,8 @@ def class_signature(program: Program, node: ast.expr, hops: int = 0) -> Signatur
         )
         if own is None or base is None:
             return None
-        parameters = frozenset(own[0]) | (base.parameters if own[1] else frozenset())
+        names, takes_more = own
+        parameters = frozenset(names) | (base.parameters if takes_more else frozenset())
         return replace(base, name=definition.name, parameters=parameters, lineage=(definition.name, *base.lineage))
     qualified = program.qualified(node) or ""
     if qualified.startswith("trl.") and _imports_unsloth(program):  # It replaces them with classes that take more.
@@ -61,7 +62,7 @@ def is_guarded(program: Program, node: ast.AST) -> bool:
     return False
 
 
-def crash_names(case: Case, name: str) -> bool:
+def crash_mentions(case: Case, name: str) -> bool:
     crash = case.evidence.crash
     return (
         crash is not None
@@ -77,7 +78,7 @@ def rejected_arguments(case: Case) -> Iterator[Rejected]:
         for argument in program.keywords(call).values() if signature else ():
             if signature and argument.name not in signature.parameters:
                 guarded = is_guarded(program, call) or is_guarded(program, argument.key)
-                if not guarded or crash_names(case, argument.name):
+                if not guarded or crash_mentions(case, argument.name):
                     yield Rejected(call, signature, argument)
 
 

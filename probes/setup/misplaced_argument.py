@@ -30,7 +30,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from .calls import (
     Rejected,
     class_signature,
-    crash_names,
+    crash_mentions,
     gets_past_setup,
     new_name,
     rejected_arguments,
@@ -94,7 +94,7 @@ def check(case: Case) -> Iterator[Problem]:
             subject=subject(program, rejected.call, argument.name),
             evidence={"installed": libraries.installed(signature.library)},
             candidates=[Candidate(f"Move `{argument.name}` to {signature.name}.", edits, safe=True)],
-            explains_crash=crash_names(case, argument.name),
+            explains_crash=crash_mentions(case, argument.name),
         )
 
 

@@ -29,7 +29,7 @@ from diagnose.jobs.history import GONE_IMPORTS, MOVED_IMPORTS, RENAMED_ARGUMENTS
 from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 
-from .calls import crash_names, gets_past_setup, is_guarded, severity
+from .calls import crash_mentions, gets_past_setup, is_guarded, severity
 
 _LIBRARIES = (*libraries.LIBRARIES, "torch", "huggingface_hub", "evaluate", "tokenizers")
 
@@ -89,7 +89,7 @@ def check(case: Case) -> Iterator[Problem]:
                 severity=severity(case),
                 subject=alias.name,
                 candidates=_import_fixes(program, alias, qualified),
-                explains_crash=crash_names(case, alias.name),
+                explains_crash=crash_mentions(case, alias.name),
             )
     written = missing and any(last_name(each) == missing for each in program.nodes(ast.Attribute))
     if crash and missing and written:

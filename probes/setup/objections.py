@@ -9,10 +9,10 @@ _OF_TYPES = ("scaler", "dtype")
 
 
 def objections(case: Case, *topics: Topic) -> list[Objection]:
-    """Without those that the job was given, caught and got over."""
+    """What the real run would raise on these topics, apart from errors that the job caught and recovered from."""
     evidence = case.evidence
     found = list(evidence.objections)
-    if case.typed and not _is_cast_by_others(case):
+    if case.typed:
         found += [each for each in case.typed.evidence.objections if each.topic in _OF_TYPES and each not in found]
     ended_it = not evidence.finished or evidence.swallowed or not evidence.runs
     stop = evidence.crash

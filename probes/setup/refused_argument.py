@@ -48,17 +48,16 @@ class _Setting:
         self._call = next(
             (each for each in program.calls_at(objection.site) if self._name in program.keywords(each)), None
         )
-        node = self._code.setting(self._name) if self._code else program.argument(self._call, self._name)
-        self.site = (
-            self._code.setting_site(self._name) if self._code else program.site(node) if node else objection.site
-        )
+        if self._code:
+            self.site = self._code.setting_site(self._name)
+        else:
+            node = program.argument(self._call, self._name)
+            self.site = program.site(node) if node else objection.site
 
     def set(self, value: object) -> list[Edit]:
-        return (
-            self._code.set(**{self._name: value})
-            if self._code
-            else self._editor.set_keyword(self._call, self._name, value)
-        )
+        if self._code:
+            return self._code.set(**{self._name: value})
+        return self._editor.set_keyword(self._call, self._name, value)
 
 
 def _candidates(objection: Objection, setting: _Setting) -> Iterator[Candidate]:

@@ -52,7 +52,9 @@ def check(case: Case) -> Iterator[Problem]:
             case.program.site(written[0]) if len(written) == 1 else objection.site,
             advice=f"Use `{objection.choices[0]}`.",
             subject=name,
-            candidates=[Candidate(f"Use `{each}`.", _use(case, name, each), not packs) for each in objection.choices],
+            candidates=[
+                Candidate(f"Use `{each}`.", _use(case, name, each), safe=not packs) for each in objection.choices
+            ],
             explains_crash=explains_crash(case, objection),
         )
 

@@ -8,7 +8,7 @@ from ..device_memory.job_code import JobCode
 
 
 def training_code(case: Case) -> JobCode | None:
-    """Or that of whatever else the job does, if it never trains."""
+    """The code of the traced training, or of the last section if the job never trains."""
     if case.typed is None:
         return None
     sections = case.typed.sections

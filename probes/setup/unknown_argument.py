@@ -35,7 +35,7 @@ from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Site
 
-from .calls import Rejected, crash_names, gets_past_setup, new_name, rejected_arguments, severity, subject
+from .calls import Rejected, crash_mentions, gets_past_setup, new_name, rejected_arguments, severity, subject
 from .misplaced_argument import rightful_owner
 
 
@@ -45,6 +45,7 @@ def _remedy(program: Program, rejected: Rejected) -> tuple[str, Candidate | None
     removal = Candidate(f"Remove `{name}`.", editor.remove(argument), safe=True)
     if renamed := new_name(signature, name):
         rename = Candidate(f"Rename it to `{renamed}`.", editor.rename(argument, renamed), safe=True)
+        # Where both names are given, their values may differ, so dropping the old one is unsafe.
         return f"it is now `{renamed}`", Candidate(removal.summary, removal.edits) if renamed in given else rename
     if name in FLAGS_TURNED_VALUES and FLAGS_TURNED_VALUES[name][0] in signature.parameters:
         successor, value = FLAGS_TURNED_VALUES[name]
@@ -52,15 +53,15 @@ def _remedy(program: Program, rejected: Rejected) -> tuple[str, Candidate | None
         literal = editor.literal(value, argument.key)
         edits = editor.rename(argument, successor) + editor.replace(argument.value, literal)
         change = Candidate(f"Use `{successor}={literal}`.", edits if successor not in given else [], safe=True)
-        return f"it is now `{successor}={literal}`", (change if flag.value else removal) if isinstance(
-            flag, ast.Constant
-        ) else None
+        remedy = f"it is now `{successor}={literal}`"
+        if not isinstance(flag, ast.Constant):
+            return remedy, None
+        return remedy, change if flag.value else removal
     if name in DROPPED_ARGUMENTS:
         return DROPPED_ARGUMENTS[name], removal
     if close := difflib.get_close_matches(name, signature.parameters - given.keys(), n=1, cutoff=0.75):
-        return f"the closest is `{close[0]}`", Candidate(
-            f"Rename it to `{close[0]}`.", editor.rename(argument, close[0])
-        )
+        guess = Candidate(f"Rename it to `{close[0]}`.", editor.rename(argument, close[0]))
+        return f"the closest is `{close[0]}`", guess
     return "nothing replaces it", None
 
 
@@ -68,7 +69,7 @@ def check(case: Case) -> Iterator[Problem]:
     explained = False
     for rejected in rejected_arguments(case):
         name, signature = rejected.argument.name, rejected.signature
-        explained |= crash_names(case, name)
+        explained |= crash_mentions(case, name)
         if rightful_owner(case.program, rejected):
             continue
         remedy, candidate = _remedy(case.program, rejected)
@@ -80,7 +81,7 @@ def check(case: Case) -> Iterator[Problem]:
             subject=subject(case.program, rejected.call, name),
             evidence={"installed": installed(signature.library)},
             candidates=[candidate] if candidate else [],
-            explains_crash=crash_names(case, name),
+            explains_crash=crash_mentions(case, name),
         )
     if not explained:
         yield from _seen_only_when_run(case)
