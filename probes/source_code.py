@@ -76,3 +76,15 @@ def calls_tokenizer(program: Program, call: ast.Call) -> bool:
 
 def tokenizer_loads(program: Program) -> list[ast.Call]:
     return [call for call in program.calls("from_pretrained") if "Tokenizer" in program.text(call.func)]
+
+
+def ends_with_plain_parameter(function: ast.FunctionDef) -> bool:
+    """Only then can `Editor.add_parameter` add another."""
+    return bool(function.args.args) and not function.args.vararg and not function.args.kwonlyargs
+
+
+def modules_to_save(program: Program, config: ast.Call) -> list[str]:
+    """The names that a PEFT config has under `modules_to_save`."""
+    given = program.argument(config, "modules_to_save")
+    written = getattr(program.resolve(given), "elts", []) if given else []
+    return list(filter(None, map(string_value, written)))

@@ -60,7 +60,7 @@ def _also_saved(case: Case, variables: dict[Part, str]) -> list[Edit]:
         save.site for save in case.evidence.checkpoints.saves if "step" in save.parts or "optimizer" in save.parts
     }:
         content = program.argument(call_at(program, site, "save"), "obj", 0)
-        if content and isinstance(written := program.resolve(content), ast.Dict):
+        if content and isinstance(written := program.resolve(content), ast.Dict) and written.values:
             entries = "".join(
                 f", {editor.quote(part, written)}: {name}.state_dict()" for part, name in variables.items()
             )

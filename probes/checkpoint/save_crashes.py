@@ -24,6 +24,7 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
@@ -120,7 +121,7 @@ def _remedy(case: Case, failure: FailedSave) -> tuple[Site, str, list[Candidate]
         advice = "safetensors takes only contiguous tensors that share no memory. Save copies, or use `torch.save`."
         return site, advice, _layout(case, failure)
     if folder := _NO_FOLDER.search(text):
-        is_beside_job = not os.path.isabs(folder[1]) or folder[1].startswith(str(case.program.job.cwd))
+        is_beside_job = not os.path.isabs(folder[1]) or Path(folder[1]).is_relative_to(case.program.job.cwd)
         # Any other may well be there on the machine that trains.
         return (site, "Make the folder before training.", _make_folder(case.program, site)) if is_beside_job else None
     if _UNWRITABLE.search(text) and _is_the_jobs_object(case, text):

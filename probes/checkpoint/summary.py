@@ -11,6 +11,14 @@ from .resume_code import resumed_restart
 from .save_code import has_unseen_save, trained_saves
 
 
+def _against(case: Case, needed: int, free: int | None) -> str:
+    if free is None:
+        return ""
+    if case.disk is not None:
+        return f", where {format_size(free)} is free"
+    return ", which fits" if needed <= free else ", which does not fit"
+
+
 def describe(case: Case) -> Iterator[str]:
     record, series = case.evidence.checkpoints, footprint(case)
     if any(save.size is None for save in record.saves):
@@ -18,9 +26,9 @@ def describe(case: Case) -> Iterator[str]:
     elif series:
         largest, free = max(series, key=lambda each: each.size * each.kept), free_space(case, series)
         count = ("" if largest.is_counted else "at least ") + counted(largest.kept, "save")
-        against = "" if free is None else f", where {format_size(free)} is free" if case.disk else ", which fits"
-        size, needed = format_size(largest.size), format_size(peak(series))
-        yield f"keeps {count} of an estimated {size}, and needs {needed} of disk{against}"
+        size, needed = format_size(largest.size), peak(series)
+        against = _against(case, needed, free)
+        yield f"keeps {count} of an estimated {size}, and needs {format_size(needed)} of disk{against}"
         if free is None:
             yield "give --disk to compare that with the disk where it trains"
     if any(save.reload for save in trained_saves(case)):

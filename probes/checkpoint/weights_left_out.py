@@ -30,7 +30,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import LeftOut, Omission, Save
 
 from ..shared import predicts_own_input
-from ..source_code import call_at, receiver
+from ..source_code import call_at, modules_to_save, receiver
 from ..wording import listed_as_code
 from .save_code import has_unseen_save, state_dict_call, trained_saves
 
@@ -89,11 +89,7 @@ def _keep_with_adapter(program: Program, tensors: list[LeftOut], save: Save) -> 
         yield Candidate("Save the embeddings with the adapter.", edits)
     if config is None:
         return
-    given = program.argument(config, "modules_to_save")
-    kept = [
-        each.value for each in getattr(given and program.resolve(given), "elts", []) if isinstance(each, ast.Constant)
-    ]
-    layers = _layers(tensors)
+    kept, layers = modules_to_save(program, config), _layers(tensors)
     short = [name if name[-1].isdigit() else name.rpartition(".")[2] for name in layers]
     edits = editor.set_keyword(
         config, "modules_to_save", list(dict.fromkeys([*kept, *(short if len(layers) > 4 else layers)]))

@@ -31,9 +31,9 @@ def _misnamed(program: Program, hook: str) -> ast.FunctionDef | None:
     for holder in program.nodes(ast.ClassDef):
         methods = {each.name: each for each in holder.body if isinstance(each, ast.FunctionDef)}
         is_lightnings = methods.keys() & {"training_step", "train_dataloader"}
-        for name in methods.keys() - called if is_lightnings and hook not in methods else ():
+        for name in methods if is_lightnings and hook not in methods else ():
             is_like = _IS_VALIDATION.fullmatch(name) or difflib.get_close_matches(name, [hook], cutoff=0.85)
-            if is_like and ("step" in name) == ("step" in hook):
+            if is_like and name not in called and ("step" in name) == ("step" in hook):
                 return methods[name]
     return None
 

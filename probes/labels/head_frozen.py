@@ -27,6 +27,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run
 
 from ..shared import code_of
+from ..source_code import modules_to_save
 from ..wording import listed
 from .effects import gradients_flow
 from .label_code import freezing_site, model_variable
@@ -48,9 +49,7 @@ def _candidates(case: Case, run: Run, heads: list[str]) -> Iterator[Candidate]:
     program, editor = case.program, Editor(case.program)
     if run.model and run.model.adapter:
         for call in program.calls("LoraConfig", "AdaLoraConfig", "IA3Config")[:1]:
-            saved = program.argument(call, "modules_to_save")
-            kept = [each.value for each in getattr(saved, "elts", []) if isinstance(each, ast.Constant)]
-            names = list(dict.fromkeys([*kept, *(head.split(".")[0] for head in heads)]))
+            names = list(dict.fromkeys([*modules_to_save(program, call), *(head.split(".")[0] for head in heads)]))
             yield Candidate(
                 "Train the head, and save it with the adapter.", editor.set_keyword(call, "modules_to_save", names)
             )

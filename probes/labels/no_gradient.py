@@ -29,6 +29,7 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run, Site, Weight
 
 from ..shared import crash_text, subject_of
+from ..source_code import covers
 from ..wording import listed
 from .effects import gradients_flow
 
@@ -92,9 +93,8 @@ def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterato
     for node in here if cut == "detach" else ():
         if node.attr == "data":
             yield Candidate("Keep the result in the graph.", editor.replace(node, program.text(node.value)))
-    for call in program.calls("no_grad", "inference_mode") if cut == "no_grad" and site else ():
-        block = program.statement(call)
-        if site and block.lineno <= site.line <= (block.end_lineno or 0) and last_name(call) == "no_grad":
+    for call in program.calls("no_grad") if cut == "no_grad" else ():
+        if last_name(call) == "no_grad" and covers(program, program.statement(call), site):
             yield Candidate("Run them with gradients.", editor.rename_callee(call, "enable_grad"))
 
 

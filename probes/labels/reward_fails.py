@@ -27,7 +27,7 @@ from diagnose.fixes.editor import Editor
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Built, Stop
 
-from ..source_code import covers
+from ..source_code import covers, ends_with_plain_parameter
 from .effects import gradients_flow
 
 _FROM_ANY_TEXT = ("TypeError", "AttributeError", "KeyError", "NameError", "UnboundLocalError", "ImportError")
@@ -55,10 +55,9 @@ def check(case: Case) -> Iterator[Problem]:
     candidates = []
     if not is_inside and "unexpected keyword" in crash.message:
         advice = "Let it take `**kwargs`: the trainer passes each column of the data, and more."
-        if isinstance(function, ast.FunctionDef):
-            candidates = [
-                Candidate("Accept further keywords.", Editor(case.program).add_parameter(function, "**_"), True)
-            ]
+        if isinstance(function, ast.FunctionDef) and ends_with_plain_parameter(function):
+            edits = Editor(case.program).add_parameter(function, "**_")
+            candidates = [Candidate("Accept further keywords.", edits, safe=True)]
     elif _WRONG_COUNT.search(crash.message) or "not iterable" in crash.message:
         advice = "Return a list with one number for each completion."
     elif is_certain:

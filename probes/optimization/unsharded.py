@@ -29,6 +29,7 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Site
 
 from ..loader_code import loaders_of, loop_at
+from ..source_code import is_switched_off
 from .same_order import set_epoch
 
 _RANK = re.compile(r"(?i)rank|process_index")
@@ -51,12 +52,13 @@ def _candidates(program: Program, site: Site) -> Iterator[Candidate]:
         data, shuffle = program.argument(loader, "dataset", 0), program.keywords(loader).get("shuffle")
         if data and isinstance(data, ast.Name | ast.Attribute | ast.Subscript):
             name, imports = editor.imported("torch.utils.data", "DistributedSampler", loader)
-            sampler = f"{name}({program.text(data)}{'' if shuffle else ', shuffle=False'})"
+            shuffles = shuffle is not None and not is_switched_off(program, loader, "shuffle")
+            sampler = f"{name}({program.text(data)}{'' if shuffles else ', shuffle=False'})"
             if shuffle:
                 edits = together(editor.rename(shuffle, "sampler"), editor.replace(shuffle.value, sampler))
             else:
                 edits = editor.add_keyword(loader, "sampler", sampler)
-            epochs = set_epoch(program, loop) if shuffle and loop else []
+            epochs = set_epoch(program, loop) if shuffles and loop else []
             yield Candidate("Give each process its own share of the data.", edits and imports + edits + epochs)
 
 

@@ -67,7 +67,7 @@ def crash_mentions(case: Case, name: str) -> bool:
     return (
         crash is not None
         and crash.error_type != "NameError"
-        and re.search(rf"['` ]{name}\b", crash.message) is not None
+        and re.search(rf"['` ]{re.escape(name)}\b", crash.message) is not None
     )
 
 

@@ -35,6 +35,7 @@ from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Site
 
+from ..source_code import ends_with_plain_parameter
 from .calls import Rejected, crash_mentions, gets_past_setup, new_name, rejected_arguments, severity, subject
 from .misplaced_argument import rightful_owner
 
@@ -109,7 +110,7 @@ def _seen_only_when_run(case: Case) -> Iterator[Problem]:
         method = callee.rpartition(".")[2]
         own = next((each for each in program.nodes(ast.FunctionDef) if each.name == method), None)
         advice = f"Add `{name}=None` to the parameters of your `{method}`."
-        if own and not own.args.kwonlyargs and not own.args.vararg:
+        if own and ends_with_plain_parameter(own):
             site = program.site(own)
             edits = Editor(program).add_parameter(own, f"{name}=None")
             candidates = [Candidate(f"Accept `{name}`, which Trainer now passes.", edits, safe=True)]
