@@ -4,8 +4,9 @@ import ast
 
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
-from diagnose.records.checkpoints import Part
+from diagnose.records.checkpoints import Part, Restart
 
+from ..source_code import all_loops, is_switched_off, loop_header
 from .save_code import is_seen
 
 
@@ -14,7 +15,7 @@ def _loads(program: Program) -> list[ast.Call]:
 
 
 def read_keys(program: Program) -> list[ast.Constant]:
-    """Those that are looked up in what `torch.load` gives."""
+    """The keys that the job looks up in the result of `torch.load`."""
     loads = _loads(program)
     return [
         node.slice
@@ -29,7 +30,7 @@ def saved_parts(case: Case) -> dict[Part, str | None]:
 
 
 def early_calls(case: Case, *names: str) -> list[ast.Call]:
-    """Those that may come before the training."""
+    """The calls with these names that may come before the training."""
     program, late = case.program, set(case.evidence.checkpoints.late_loads)
     return [call for call in program.nodes(ast.Call) if last_name(call) in names and not is_seen(program, call, late)]
 
@@ -43,9 +44,8 @@ def starts_a_loop(program: Program, key: str | None) -> bool:
     ]
     values = [each for each in assigned if isinstance(each, ast.Assign | ast.Return)]
     names = {last_name(node) for each in values for target in getattr(each, "targets", ()) for node in ast.walk(target)}
-    heads = [each.iter for each in program.nodes(ast.For)] + [each.test for each in program.nodes(ast.While)]
-    in_heads = {last_name(node) for head in heads for node in ast.walk(head)}
-    return bool(names & in_heads - {""}) or any(isinstance(each, ast.Return) for each in values)
+    in_headers = {last_name(node) for loop in all_loops(program) for node in ast.walk(loop_header(loop))} - {""}
+    return bool(names & in_headers) or any(isinstance(each, ast.Return) for each in values)
 
 
 def may_resume_badly(case: Case) -> bool:
@@ -61,7 +61,7 @@ def may_resume_badly(case: Case) -> bool:
         return False
     saved_keys = {key for save in record.saves for key in save.keys}
     is_refused = any(save.foreign_types for save in record.saves) and not all(
-        getattr(program.argument(call, "weights_only"), "value", None) is False for call in loads
+        is_switched_off(program, call, "weights_only") for call in loads
     )
     return (
         is_refused
@@ -69,3 +69,9 @@ def may_resume_badly(case: Case) -> bool:
         or any(key.value not in saved_keys for key in read_keys(program))
         or ("step" in parts and not any(starts_a_loop(program, key) for key in saved_keys))
     )
+
+
+def resumed_restart(case: Case) -> Restart | None:
+    """The rehearsed restart, if it loaded a checkpoint and went on to a step."""
+    restart = case.restarted.checkpoints.restart if case.restarted else None
+    return restart if restart and restart.load and restart.reached_step else None

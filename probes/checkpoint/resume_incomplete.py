@@ -30,8 +30,9 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.checkpoints import Part, Restart
 
-from .resume_code import early_calls, read_keys, saved_parts, starts_a_loop
-from .save_code import call_at, shown
+from ..source_code import all_loops, call_at, covers, indentation, loop_header
+from .resume_code import early_calls, read_keys, resumed_restart, saved_parts, starts_a_loop
+from .save_code import display_path
 
 _WORDS: dict[Part, str] = {
     "weights": "the weights",
@@ -41,25 +42,14 @@ _WORDS: dict[Part, str] = {
 }
 
 
-def _restart(case: Case) -> Restart | None:
-    restart = case.restarted.checkpoints.restart if case.restarted else None
-    return restart if restart and restart.load and restart.reached_step else None
-
-
 def _lost(case: Case, restart: Restart) -> list[Part]:
     """A loop may count from 0 again, and make up for it in its range."""
     program, saves = case.program, case.restarted.checkpoints.saves if case.restarted else []
     read = {part for save in saves if save.is_read_back for part in save.parts}
     if not read & {"optimizer", "step"}:
         return []
-    lines = {(site.file, site.line) for site in restart.step_stack}
-    loops: list[ast.For | ast.While] = [*program.nodes(ast.For), *program.nodes(ast.While)]
-    heads = [
-        loop.iter if isinstance(loop, ast.For) else loop.test
-        for loop in loops
-        if any(file == program.site(loop).file and loop.lineno <= at <= (loop.end_lineno or 0) for file, at in lines)
-    ]
-    goes_on = any(last_name(node) in restart.moved for head in heads for node in ast.walk(head))
+    loops = [loop for loop in all_loops(program) if any(covers(program, loop, site) for site in restart.step_stack)]
+    goes_on = any(last_name(node) in restart.moved for loop in loops for node in ast.walk(loop_header(loop)))
     is_read = any(starts_a_loop(program, key) for save in saves for key in save.keys)
     return [part for part in restart.lost if part != "step" or ("step" in read and not goes_on and not is_read)]
 
@@ -70,7 +60,7 @@ def _also_saved(case: Case, variables: dict[Part, str]) -> list[Edit]:
         save.site for save in case.evidence.checkpoints.saves if "step" in save.parts or "optimizer" in save.parts
     }:
         content = program.argument(call_at(program, site, "save"), "obj", 0)
-        if content and isinstance(written := program.resolve(content), ast.Dict):
+        if content and isinstance(written := program.resolve(content), ast.Dict) and written.values:
             entries = "".join(
                 f", {editor.quote(part, written)}: {name}.state_dict()" for part, name in variables.items()
             )
@@ -93,7 +83,7 @@ def _restore(case: Case, restart: Restart, lost: list[Part]) -> list[Edit]:
         f"{names[part]}.load_state_dict({names['checkpoint']}[{editor.quote(keys.get(part) or part, call)}])"
         for part in lost
     ]
-    indent = program.source(after).lines[program.statement(after).lineno - 1][: program.statement(after).col_offset]
+    indent = indentation(program, program.statement(after))
     unsaved = {part: names[part] for part in lost if not keys.get(part)}
     return together(
         editor.insert_after(after, f"\n{indent}".join(lines)), *([_also_saved(case, unsaved)] if unsaved else [])
@@ -123,14 +113,14 @@ def check(case: Case) -> Iterator[Problem]:
     for each in case.evidence.checkpoints.resumings:
         if each.is_passed and {"weights", "step"} <= set(each.holds) and "optimizer" not in each.holds:
             yield Problem(
-                f"The checkpoint in {shown(case, each.path)} has no optimizer state. "
+                f"The checkpoint in {display_path(case, each.path)} has no optimizer state. "
                 + _message(["optimizer", "scheduler"]),
                 case.evidence.runs[each.run].site,
                 advice="Resume from a checkpoint that was saved without `save_only_model`.",
                 severity="warning",
                 subject="trainer",
             )
-    restart = _restart(case)
+    restart = resumed_restart(case)
     if restart and (lost := _lost(case, restart)):
         yield Problem(
             _message(lost),
@@ -145,7 +135,7 @@ def check(case: Case) -> Iterator[Problem]:
 
 
 def _effect(case: Case) -> Effect:
-    restart = _restart(case)
+    restart = resumed_restart(case)
     lost = _lost(case, restart) if restart else []
     return Effect(restart is not None and not lost, {"starts_anew": ", ".join(lost) or "nothing"})
 

@@ -24,6 +24,7 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.program import Program, last_name
@@ -33,7 +34,8 @@ from diagnose.records.checkpoints import FailedSave
 from diagnose.records.evidence import Site
 
 from ..shared import code_of
-from .save_code import call_at, is_script, may_save_model, receiver, state_dict_call, trained_saves
+from ..source_code import call_at, covers, receiver
+from .save_code import is_script, may_save_model, state_dict_call, trained_saves
 
 _GENERATION = re.compile(r"GenerationConfig|generation (config|parameters)")
 _LAYOUT = re.compile(r"share memory|shared tensors|non.contiguous")
@@ -106,9 +108,7 @@ def _make_folder(program: Program, site: Site) -> list[Candidate]:
 
 def _is_the_jobs_object(case: Case, error: str) -> bool:
     """What a rehearsal puts in the place of a tracker, or around a library, cannot be pickled either."""
-    own = {each.name for each in case.program.nodes(ast.FunctionDef)} | {
-        each.name for each in case.program.nodes(ast.ClassDef)
-    }
+    own = {each.name for each in case.program.nodes(ast.stmt) if isinstance(each, ast.FunctionDef | ast.ClassDef)}
     local = _LOCAL.search(error)
     return is_script(case) and not _STAND_IN.search(error) and (not local or local[1] in {*own, "PreTrainedModel"})
 
@@ -121,7 +121,7 @@ def _remedy(case: Case, failure: FailedSave) -> tuple[Site, str, list[Candidate]
         advice = "safetensors takes only contiguous tensors that share no memory. Save copies, or use `torch.save`."
         return site, advice, _layout(case, failure)
     if folder := _NO_FOLDER.search(text):
-        is_beside_job = not os.path.isabs(folder[1]) or folder[1].startswith(str(case.program.job.cwd))
+        is_beside_job = not os.path.isabs(folder[1]) or Path(folder[1]).is_relative_to(case.program.job.cwd)
         # Any other may well be there on the machine that trains.
         return (site, "Make the folder before training.", _make_folder(case.program, site)) if is_beside_job else None
     if _UNWRITABLE.search(text) and _is_the_jobs_object(case, text):
@@ -130,14 +130,15 @@ def _remedy(case: Case, failure: FailedSave) -> tuple[Site, str, list[Candidate]
 
 
 def _fails_on_its_arguments(case: Case) -> Iterator[Problem]:
-    """As `model.module` does without a wrapper. No value of the rehearsal's can have caused these errors."""
+    """Such as `model.module` on a model without a wrapper. No value of the rehearsal's can have caused these errors."""
     crash, program = case.evidence.crash, case.program
     if crash is None or crash.error_type not in ("AttributeError", "NameError") or "None" in crash.message:
         return
     calls = (call for call in program.nodes(ast.Call) if may_save_model(program, call))
-    spans = ((program.site(call), call.end_lineno or 0) for call in calls)
-    if (at := crash.site) and any(start.file == at.file and start.line <= at.line <= end for start, end in spans):
-        yield Problem(f"This save fails: {crash.headline}", at, "Correct what it is given.", explains_crash=True)
+    if any(covers(program, call, crash.site) for call in calls):
+        yield Problem(
+            f"This save fails: {crash.headline}", crash.site, "Correct what it is given.", explains_crash=True
+        )
 
 
 def check(case: Case) -> Iterator[Problem]:

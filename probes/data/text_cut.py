@@ -27,17 +27,14 @@ from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.data import Cut
 from diagnose.records.evidence import Run, Site
 
-from ..labels.all_ignored import has_empty_rows, limits
-from ..shared import code_of
-from .sets import data_of, training_sets, trains
+from ..labels.all_ignored import has_empty_rows
+from ..labels.label_code import length_limits
+from ..shared import code_of, predicts_own_input, trains
+from .sets import data_of, training_sets
 
 _FEWEST_ROWS, _FEWEST_TOKENS = 4, 1000  # With less, it is a text that is being tried out.
 _TINY_LIMIT = 32
 _SMOKE_STEPS = 20
-
-
-def _generates(run: Run) -> bool:
-    return bool(run.model and (run.model.causal or run.model.masked_lm))
 
 
 def _cuts(case: Case) -> Iterator[tuple[Run, Cut]]:
@@ -50,10 +47,10 @@ def _loses_most(run: Run, cut: Cut) -> bool:
     if not cut.given or (cut.rows < _FEWEST_ROWS and cut.given < _FEWEST_TOKENS):
         return False
     is_tiny = (cut.limit or 0) < _TINY_LIMIT
-    return 1 - cut.kept / cut.given > (0.5 if cut.is_target or is_tiny else 0.75 if _generates(run) else 0.9)
+    return 1 - cut.kept / cut.given > (0.5 if cut.is_target or is_tiny else 0.75 if predicts_own_input(run) else 0.9)
 
 
-def longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candidate]]:
+def _longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candidate]]:
     """The line of the limit, and edits that raise it."""
     program, editor, code = case.program, Editor(case.program), code_of(case, run)
     room, limit = (run.model and run.model.max_positions) or 2**20, cut.limit or 0
@@ -62,9 +59,8 @@ def longer_rows(case: Case, run: Run, cut: Cut) -> tuple[Site | None, list[Candi
     if code and cut.site == code.setup.built.site and code.setup.arguments.get("max_length"):
         return code.setting_site("max_length"), [Candidate(summary, code.set(max_length=longer))] * (longer > limit)
     given = [value for call in program.calls_at(cut.site) if (value := program.argument(call, "max_length"))]
-    constants = [each for each in map(program.origin, given) if isinstance(each, ast.Constant)] or limits(
-        program, limit
-    )
+    constants = [each for each in map(program.origin, given) if isinstance(each, ast.Constant)]
+    constants = constants or length_limits(program, limit)
     edits = [edit for node in constants for edit in editor.replace(node, str(longer))]
     return cut.site, [Candidate(summary, edits)] * (longer > limit)
 
@@ -78,9 +74,11 @@ def check(case: Case) -> Iterator[Problem]:
     for run, cut in _cuts(case):
         if not _loses_most(run, cut) or has_empty_rows(run):
             continue
-        site, candidates = longer_rows(case, run, cut)
+        site, candidates = _longer_rows(case, run, cut)
         room = run.model.max_positions if run.model else None
-        is_all_it_reads = not _generates(run) and not cut.is_target and bool(room and (cut.limit or 0) >= room - 2)
+        is_all_it_reads = (
+            not predicts_own_input(run) and not cut.is_target and bool(room and (cut.limit or 0) >= room - 2)
+        )
         what = "target tokens" if cut.is_target else "tokens"
         yield Problem(
             f"{1 - cut.kept / cut.given:.0%} of the {what} are dropped. Rows have up to {cut.longest:,}, and at most "

@@ -12,7 +12,9 @@ from diagnose.memory.device.trace import LoadedModel, Section, Tokenizing
 from diagnose.probe import Case
 from diagnose.records.evidence import Site
 
-_GIVE_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
+from ..source_code import call_at, receiver
+
+_RETURN_THE_MODEL = ("from_pretrained", "to", "cuda", "half", "bfloat16", "float", "train", "eval")
 
 
 class JobCode:
@@ -35,12 +37,11 @@ class JobCode:
         )
         models = [self.trace.models[number] for number in section.models] or self.trace.models
         self.model: LoadedModel | None = max(models, key=lambda each: each.parameters, default=None)
-        calls = program.calls_at(self.model.built.site) if self.model else []
-        self.loading = next((call for call in calls if last_name(call) == "from_pretrained"), None)
+        self.loading = call_at(program, self.model.built.site, "from_pretrained") if self.model else None
 
     def _loader_given_to_fit(self) -> ast.Call | None:
         program = self.program
-        fit = next((call for call in program.calls_at(self.section.site) if last_name(call) == "fit"), None)
+        fit = call_at(program, self.section.site, "fit")
         given = program.argument(fit, "train_objectives", 0) or program.argument(fit, "train_dataloader")
         parts = ast.walk(program.resolve(given)) if given else ()
         made = (program.resolve(each) for each in parts if isinstance(each, ast.Name | ast.Call))
@@ -123,8 +124,9 @@ class JobCode:
     def model_name(self) -> str | None:
         """The variable that the loaded model is assigned to."""
         statement = self.program.statement(self.loading) if self.loading else None
-        is_plain = isinstance(statement, ast.Assign) and last_name(statement.value) in _GIVE_THE_MODEL
-        return self.program.text(statement.targets[0]) if is_plain and isinstance(statement, ast.Assign) else None
+        if isinstance(statement, ast.Assign) and last_name(statement.value) in _RETURN_THE_MODEL:
+            return self.program.text(statement.targets[0])
+        return None
 
     def set_dtype(self, dtype: str) -> list[Edit]:
         if self.loading:
@@ -142,12 +144,10 @@ class JobCode:
         return self.editor.add_keyword(call, "model_init_kwargs", f"{{{quote('dtype', call)}: {quote(dtype, call)}}}")
 
     def train_in_float32(self) -> list[Edit]:
-        """Just before the training, when adapters and a new head exist. An optimizer keeps its tensors."""
-        calls = self.program.calls_at(self.section.site)
+        """Casts the trainable tensors in place, just before the training, when adapters and a new head exist."""
         if self.trainer:
-            near = next((call for call in calls if last_name(call) == "train"), None)
-            holder = near.func.value if near and isinstance(near.func, ast.Attribute) else None
-            given = self.trainer.given("model")
+            near = call_at(self.program, self.section.site, "train")
+            holder, given = receiver(near), self.trainer.given("model")
             name = f"{holder.id}.model" if isinstance(holder, ast.Name) else given and self.program.text(given)
         else:
             near, name = self.program.construction(self.section.optimizer), self.model_name()
@@ -157,7 +157,7 @@ class JobCode:
         return self.editor.insert_block_before(near, header, "trained.data = trained.data.float()")
 
     def use_optimizer(self, name: str, in_bitsandbytes: str | None = None) -> list[Edit]:
-        """In the place of AdamW: by a Trainer's name for it, or else by its class."""
+        """Replaces AdamW: through a Trainer's `optim`, or else with the class of bitsandbytes."""
         optimizer = self.section.optimizer
         if optimizer is None or optimizer.class_name != "AdamW":
             return []

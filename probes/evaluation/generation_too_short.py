@@ -19,6 +19,7 @@ Seq2SeqTrainingArguments("out", predict_with_generate=True, generation_max_lengt
 Safe: it changes only evaluation.
 """
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -28,7 +29,7 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Generation, Site
 
-from ..labels.label_code import settings_named
+from ..source_code import settings_named
 from .calls import evaluations
 
 _TEXT_METRICS = re.compile(r"bleu|rouge|chrf|meteor|exact.?match|\b(wer|cer)\b", re.I)
@@ -77,7 +78,7 @@ def check(case: Case) -> Iterator[Problem]:
         if not cut or cut < len(lengths) * (0.1 if generation.limit_is_default else 0.3):
             continue
         longest = max(lengths + [n for run in case.evidence.runs if run.targets for n in run.targets.lengths])
-        wanted = -(-(longest + 2) // 16) * 16
+        wanted = math.ceil((longest + 2) / 16) * 16
         source = "the default of " if generation.limit_is_default else ""
         site, candidates = _remedies(case.program, generation, code, wanted)
         yield Problem(

@@ -11,7 +11,8 @@ from diagnose.jobs.source import Edit
 from diagnose.probe import Candidate, Case, Effect, Problem
 from diagnose.records.evidence import LightningFit, Monitor, Run
 
-from ..shared import listed, subject_of
+from ..shared import subject_of
+from ..wording import listed_as_code
 
 _IS_VALIDATION = re.compile(r"(on_)?(val|eval|valid|dev)[a-z]*_?(step|dataloaders?|loader)s?")
 _LOWER_IS_BETTER = re.compile(r"(^|[_/])(loss|wer|cer|r?mse|mae|mape|perplexity|ppl|fid|error)($|[_/])", re.I)
@@ -30,9 +31,9 @@ def _misnamed(program: Program, hook: str) -> ast.FunctionDef | None:
     for holder in program.nodes(ast.ClassDef):
         methods = {each.name: each for each in holder.body if isinstance(each, ast.FunctionDef)}
         is_lightnings = methods.keys() & {"training_step", "train_dataloader"}
-        for name in methods.keys() - called if is_lightnings and hook not in methods else ():
+        for name in methods if is_lightnings and hook not in methods else ():
             is_like = _IS_VALIDATION.fullmatch(name) or difflib.get_close_matches(name, [hook], cutoff=0.85)
-            if is_like and ("step" in name) == ("step" in hook):
+            if is_like and name not in called and ("step" in name) == ("step" in hook):
                 return methods[name]
     return None
 
@@ -108,7 +109,7 @@ def missing_monitors(case: Case) -> Iterator[Problem]:
         given = program.argument(call, "monitor", int(monitor.built.class_name == "ModelCheckpoint") * 2)
         editor = Editor(program)
         edits = editor.replace(given, editor.literal(close[0], given)) if close and given else []
-        logged = listed([f"`{key}`" for key in fit.logged], 6) or "nothing"
+        logged = listed_as_code(fit.logged, 6) or "nothing"
         yield Problem(
             f"{monitor.built.class_name} watches `{monitor.key}`, and the module logs {logged}.",
             monitor.built.site or run.site,

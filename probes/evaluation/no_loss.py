@@ -24,8 +24,9 @@ from diagnose.fixes.trainer_code import TrainerCode
 from diagnose.probe import Candidate, Case, Effect, Problem, Rule
 from diagnose.records.evidence import Evaluation, Run, TrainerSetup
 
-from ..shared import listed, subject_of
-from .calls import evaluations, reported, results
+from ..shared import subject_of
+from ..wording import listed_as_code
+from .calls import evaluations, reported, results, stops_on_absent_result
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "pixel_values", "input_features")
 
@@ -49,18 +50,19 @@ def _renames(setup: TrainerSetup, code: TrainerCode) -> Iterator[Candidate]:
         yield Candidate(f"Use the column `{others[0].name}` as the labels.", edits)
 
 
-def is_empty(evaluation: Evaluation) -> bool:
+def _is_empty(evaluation: Evaluation) -> bool:
     return evaluation.kind != "predict" and evaluation.keys is not None and not results(evaluation)
 
 
 def check(case: Case) -> Iterator[Problem]:
-    crash = case.evidence.crash
     for run, setup, code, evaluation in evaluations(case):
-        if not is_empty(evaluation):
+        if not _is_empty(evaluation):
             continue
         keys = _label_keys(run, setup, evaluation)
-        absent = [f"`{name}`" for name in setup.label_names if name not in evaluation.batch_keys]
-        cause = f"its batches lack {listed(absent)}" if absent else "Trainer does not know which inputs are labels"
+        absent = [name for name in setup.label_names if name not in evaluation.batch_keys]
+        cause = (
+            f"its batches lack {listed_as_code(absent)}" if absent else "Trainer does not know which inputs are labels"
+        )
         by_name = Candidate(
             "Tell Trainer which inputs are labels.", code.set(label_names=keys) if keys else [], safe=True
         )
@@ -73,7 +75,7 @@ def check(case: Case) -> Iterator[Problem]:
             subject=subject_of(case, run),
             evidence={"label_names": setup.label_names, "batch_keys": evaluation.batch_keys},
             candidates=[by_name, *_renames(setup, code)],
-            explains_crash=crash is not None and crash.error_type == "KeyError" and "eval_" in crash.message,
+            explains_crash=stops_on_absent_result(case),
         )
 
 

@@ -20,16 +20,15 @@ row["start_positions"] = encoding.char_to_token(answer_start, sequence_index=1) 
 There is no automatic fix.
 """
 
-import ast
 from collections.abc import Iterator
 
-from diagnose.jobs.program import string_value
 from diagnose.probe import Case, Effect, Problem, Rule
 from diagnose.records.data import Answers
 
 from ..shared import subject_of
+from ..source_code import string_literals
 
-_FEWEST_ROWS = 8  # Of which none has an answer.
+_FEWEST_ROWS = 8  # With fewer rows, it may be chance that none has an answer.
 
 
 def _wrong(answers: Answers) -> int:
@@ -38,16 +37,16 @@ def _wrong(answers: Answers) -> int:
 
 
 def check(case: Case) -> Iterator[Problem]:
-    written = [node for node in case.program.nodes(ast.Constant) if string_value(node) == "start_positions"]
+    written = string_literals(case.program, "start_positions")
     for data in case.evidence.data.training:
         if (answers := data.answers) is None or not (wrong := _wrong(answers)):
             continue
+        none_answered = answers.on_first_token == wrong == answers.rows
         kinds = {
             "lies on padding or beyond the row": answers.outside,
             "ends before it starts": answers.reversed,
             "is not in the context": answers.in_question,
-            'is the first token, which stands for "no answer"': answers.on_first_token
-            * (answers.on_first_token == wrong == answers.rows),
+            'is the first token, which stands for "no answer"': wrong if none_answered else 0,
         }
         run, commonest = case.evidence.runs[data.run], max(kinds, key=lambda kind: kinds[kind])
         yield Problem(

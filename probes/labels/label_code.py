@@ -1,12 +1,16 @@
 """Finds the places in the source where labels are made or used."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from diagnose.jobs.program import Program, last_name, string_value
 from diagnose.probe import Case
 from diagnose.records.evidence import Column, Loss, Run, Site, Targets
 
+from ..source_code import settings_named
+
+TARGET_WORDS = re.compile(r"(?i)label|target|class|tag|categor|sentiment|rating|score|intent|^y$")
 _LABEL_KEYS = ("labels", "label", "label_ids")
 
 
@@ -66,10 +70,6 @@ def loss_call(program: Program, loss: Loss) -> ast.Call | None:
     return next((call for call in calls if last_name(call) not in ("view", "reshape", "flatten")), None)
 
 
-def settings_named(program: Program, name: str) -> list[tuple[ast.Call, ast.expr]]:
-    return [(call, found.value) for call in program.nodes(ast.Call) if (found := program.keywords(call).get(name))]
-
-
 def classifier_call(program: Program) -> ast.Call | None:
     """Where the number of classes is set, or could be."""
     if given := settings_named(program, "num_labels"):
@@ -100,3 +100,11 @@ def freezing_site(program: Program) -> Site | None:
     ]
     places: list[ast.expr] = [*assigned, *program.calls("requires_grad_")]
     return program.site(min(places, key=lambda node: node.lineno)) if places else None
+
+
+def length_limits(program: Program, length: int) -> list[ast.Constant]:
+    """The constants that cut rows to this length."""
+    bounds = [node.upper for node in program.nodes(ast.Slice) if node.upper]
+    bounds += [value for _, value in settings_named(program, "max_length")]
+    origins = dict.fromkeys(map(program.origin, bounds))
+    return [node for node in origins if isinstance(node, ast.Constant) and node.value == length]

@@ -28,7 +28,9 @@ from diagnose.jobs.program import Program, last_name
 from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Run, Site, Weight
 
-from ..shared import crash_text, listed, subject_of
+from ..shared import crash_text, subject_of
+from ..source_code import covers
+from ..wording import listed
 from .effects import gradients_flow
 
 _FIXED_COPIES = re.compile(r"(^|[._])(teacher|ema|momentum|target|ref|reference)[._]")
@@ -60,9 +62,8 @@ def _attached(program: Program, node: ast.expr) -> str | None:
 def _reattached(program: Program, site: Site | None) -> Iterator[Candidate]:
     """A loss that was cut from the graph is often made to require a gradient again, which hides the error."""
     editor = Editor(program)
-    wraps = [
-        call for call in program.nodes(ast.Call) if "requires_grad" in (*program.keywords(call), last_name(call)[:-1])
-    ]
+    calls = program.nodes(ast.Call)
+    wraps = [call for call in calls if "requires_grad" in program.keywords(call) or last_name(call) == "requires_grad_"]
     flags = [node for node in program.nodes(ast.Assign) if last_name(node.targets[0]) == "requires_grad"]
     for call in dict.fromkeys(
         [*program.calls_at(site), *(each for each in wraps if "loss" in program.text(each).lower())]
@@ -92,9 +93,8 @@ def _candidates(program: Program, cut: str | None, site: Site | None) -> Iterato
     for node in here if cut == "detach" else ():
         if node.attr == "data":
             yield Candidate("Keep the result in the graph.", editor.replace(node, program.text(node.value)))
-    for call in program.calls("no_grad", "inference_mode") if cut == "no_grad" and site else ():
-        block = program.statement(call)
-        if site and block.lineno <= site.line <= (block.end_lineno or 0) and last_name(call) == "no_grad":
+    for call in program.calls("no_grad") if cut == "no_grad" else ():
+        if last_name(call) == "no_grad" and covers(program, program.statement(call), site):
             yield Candidate("Run them with gradients.", editor.rename_callee(call, "enable_grad"))
 
 

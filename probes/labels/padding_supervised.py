@@ -29,8 +29,9 @@ from diagnose.probe import Candidate, Case, Problem, Rule
 from diagnose.records.evidence import Loss, Run
 
 from ..shared import subject_of
+from ..source_code import settings_named
 from .effects import on_targets
-from .label_code import counted_runs, label_expressions, labels_site, loss_call, model_call, settings_named, sibling
+from .label_code import counted_runs, label_expressions, labels_site, loss_call, model_call, sibling
 
 _SUMMARY = "Mark padding with -100, so that the loss ignores it."
 
@@ -86,7 +87,7 @@ def _masked_afterwards(program: Program, run: Run, loss: Loss) -> Iterator[Candi
         is_tensor = made is given or "return_tensors" in program.text(program.statement(_producer(program, made)))
         for form in [tensor] if made is given else [tensor, nested, flat] if is_tensor else [nested, flat, tensor]:
             yield Candidate(_SUMMARY, editor.replace(made, form))
-    if (own := loss_call(program, loss)) and run.tokens.pad not in (None, run.tokens.eos) and not by_mask | bool(given):
+    if (own := loss_call(program, loss)) and run.tokens.pad not in (None, run.tokens.eos) and not (by_mask or given):
         maker = program.resolve(own.func)
         yield Candidate(
             "Have the loss ignore the pad token.",

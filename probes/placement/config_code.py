@@ -13,7 +13,8 @@ from diagnose.memory.ipu.review import Review
 from diagnose.probe import Candidate
 from diagnose.records.evidence import Site
 
-from .reviews import spelt
+from ..wording import counted
+from .reviews import describe_changes
 
 
 class ConfigCode:
@@ -57,7 +58,7 @@ class ConfigCode:
         return program.site(written.key) if (written := self._written(name)) else None
 
     def site(self, name: str) -> Site | None:
-        """Of the field, or of the one that it inherits from, or else of the config."""
+        """The line of the field, or of the one that it inherits from, or else of the config."""
         config, pipeline = self._review.config, self._review.pipeline
         whole = Site(str(self._file.path), 1) if self._file else config.built.site if config.built else pipeline.site
         site = self._own_site(name) or self._own_site(name.removeprefix("inference_")) or whole
@@ -119,7 +120,7 @@ class ConfigCode:
         """A layout leaves the learning as it is, unless a step then takes another number of rows."""
         before, after = self._review, draft.review
         is_safe = not before.workloads("train") or before.micro_batches_per_step == after.micro_batches_per_step
-        return Candidate(summary or f"Set {spelt(draft.changes)}.", self.set(draft.changes), is_safe)
+        return Candidate(summary or f"Set {describe_changes(draft.changes)}.", self.set(draft.changes), is_safe)
 
     @functools.cached_property
     def _fewest(self) -> Draft:
@@ -147,7 +148,7 @@ class ConfigCode:
         return [self.candidate(each, f"Use the solved layout{_ipus_of(each)}.") for each in drafts]
 
     def advice(self, mode: Mode, prefers_count: bool = False) -> str | None:
-        return next((f"Set {spelt(each.changes)}." for each in self._solutions(mode, prefers_count)), None)
+        return next((f"Set {describe_changes(each.changes)}." for each in self._solutions(mode, prefers_count)), None)
 
     def why_unsolved(self, mode: Mode) -> str:
         most, enough = most_devices(self._review), self.draft.ipus_that_would_do(mode)
@@ -163,4 +164,4 @@ class ConfigCode:
 def _ipus_of(draft: Draft) -> str:
     is_for_inference = all(name.startswith("inference_") for name in draft.changes)
     count = draft.review.values[named("inference" if is_for_inference else "train", "ipus_per_replica")]
-    return f", on {count} IPU{'s' * (count > 1)}"
+    return f", on {counted(count, 'IPU')}"

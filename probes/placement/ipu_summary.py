@@ -10,7 +10,7 @@ from diagnose.probe import Case, Coverage
 from diagnose.records.evidence import Stop
 from diagnose.records.result import IpuMemory, IpuProgram
 
-from ..shared import listed
+from ..wording import counted, listed
 from .reviews import MODE_NAMES, Placed, placed
 
 
@@ -61,7 +61,7 @@ def _peak(each: Placed) -> int:
 
 
 def summarise(case: Case) -> IpuMemory | None:
-    """Of the model that comes closest to the limit."""
+    """The figures of the model that comes closest to the limit."""
     each = max(placed(case), key=_peak, default=None)
     if each is None:
         return None
@@ -91,15 +91,14 @@ def _verdicts(each: Placed) -> Iterator[str]:
         if program and not program.overflowing:
             count, marginal = len(program.per_ipu_bytes), ", ".join(map(str, program.marginal))
             margin = f", with IPU {marginal} in the marginal band" * bool(marginal)
-            yield f"{MODE_NAMES[mode]} fits on {count} IPU{'s' * (count > 1)}{margin} (estimated)"
+            yield f"{MODE_NAMES[mode]} fits on {counted(count, 'IPU')}{margin} (estimated)"
 
 
 def coverage(case: Case, outline: Outline) -> Coverage:
     details = list(dict.fromkeys(verdict for each in placed(case) for verdict in _verdicts(each)))
     workloads = [workload for pipeline in outline.pipelines for workload in pipeline.workloads]
-    if stop := next(
-        iter(outline.unsized), outline.stop or (None if workloads else next(iter(outline.passed_over), None))
-    ):
+    stops = [*outline.unsized, outline.stop, *([] if workloads else outline.passed_over)]
+    if stop := next(filter(None, stops), None):
         return Coverage("inconclusive", _described(case, stop), details)
     if not workloads:
         return Coverage("inconclusive", "the job ended without running a model. Its arguments go after `--`")

@@ -1,9 +1,7 @@
 """What the rules about the target's refusals have in common."""
 
-import ast
 from collections.abc import Callable
 
-from diagnose.jobs.program import Program, string_value
 from diagnose.probe import Case, Effect
 from diagnose.records.evidence import Evidence, Objection, Topic
 
@@ -11,10 +9,10 @@ _OF_TYPES = ("scaler", "dtype")
 
 
 def objections(case: Case, *topics: Topic) -> list[Objection]:
-    """Without those that the job was given, caught and got over."""
+    """What the real run would raise on these topics, apart from errors that the job caught and recovered from."""
     evidence = case.evidence
     found = list(evidence.objections)
-    if case.typed and not _is_cast_by_others(case):
+    if case.typed:
         found += [each for each in case.typed.evidence.objections if each.topic in _OF_TYPES and each not in found]
     ended_it = not evidence.finished or evidence.swallowed or not evidence.runs
     stop = evidence.crash
@@ -78,7 +76,3 @@ def has_types(case: Case) -> bool:
     if trace is None:
         return False
     return trace.evidence.finished or any(each.kind == "training" and each.complete for each in trace.sections)
-
-
-def constants(program: Program, value: str) -> list[ast.Constant]:
-    return [node for node in program.nodes(ast.Constant) if string_value(node) == value]
