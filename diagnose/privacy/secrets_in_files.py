@@ -10,12 +10,11 @@ from typing import Any
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.source import Source
+from diagnose.privacy.settings_files import settings_files
 from diagnose.records.errors import UsageError
 from diagnose.secrets.forms import secrets_in, without_columns
 from diagnose.secrets.names import is_secret
 
-_LARGEST_SETTINGS = 2**16  # A larger file is data.
-_SETTINGS_FILE = re.compile(r"[\w./-]{0,200}\.(?:ya?ml|json|toml|ini|cfg|env)")
 _SETTING_LINE = re.compile(r"""^\s*(?:export\s+)?(\w+)\s*=\s*(["']?)(.*?)\2\s*(?:\s#.*)?$""", re.MULTILINE)
 _LOGINS = ("login", "save_token")
 _LOOK_UPS = ("get", "getenv", "setdefault", "putenv", "add_argument", "option")
@@ -25,10 +24,9 @@ _WRAPPERS = ("str", "SecretStr", "field", "Field")
 def secrets_of(job: Job) -> Iterator[str]:
     for source in job.sources.values():
         yield from _in_source(source)
-    for path in _settings_files(job):
+    for path in settings_files(job):
         with suppress(OSError, UsageError):
-            if path.is_file() and path.stat().st_size <= _LARGEST_SETTINGS:
-                yield from _in_source(read_config(path, path.name)) if path.suffix in SUFFIXES else _in_lines(path)
+            yield from _in_source(read_config(path, path.name)) if path.suffix in SUFFIXES else _in_lines(path)
 
 
 def _in_source(source: Source) -> Iterator[str]:
@@ -36,17 +34,6 @@ def _in_source(source: Source) -> Iterator[str]:
         yield from without_columns(_in_settings("", source.values))
     yield from secrets_in("".join(source.lines))
     yield from without_columns(_Code(source.tree).secrets())
-
-
-def _settings_files(job: Job) -> set[Path]:
-    """Those that the job may read by itself: what it names, Hydra's folder, and the file of `load_dotenv()`."""
-    nodes = (node for source in job.sources.values() for node in ast.walk(source.tree))
-    strings = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    strings |= {word.rpartition("=")[2] for word in job.arguments}
-    folders = {job.cwd, job.entry.path.parent}
-    named = {folder / each for folder in folders for each in (*strings, ".env") if _SETTINGS_FILE.fullmatch(each)}
-    hydra = (folder / each for folder in folders for each in strings & {"conf", "config", "configs"})
-    return named | {path for folder in hydra for path in folder.rglob("*.yaml")}
 
 
 def _in_settings(name: str, value: Any) -> Iterator[tuple[str, str]]:

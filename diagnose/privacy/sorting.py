@@ -36,13 +36,10 @@ class DataSorter:
         self._wording = Wording(job)
         self._quotations: dict[str, Quotation] = {}
         self._values: dict[str, list[Span]] = {}
-        self._names: set[str] = set()  # Of columns and scores, where the data gave them.
+        self._names: set[str] = set()  # Of columns, scores and keywords, where the data gave them.
 
     def see(self, case: Case) -> None:
         """Call with every rehearsal that a text of the Result may come from."""
-        for quotation in quotations_of(case):
-            for form, whole in forms_of(quotation).items():
-                self._quotations.setdefault(form, whole)
         for run in (run for evidence in evidence_of(case) for run in evidence.runs):
             keys = (key for evaluation in run.evaluations for key in evaluation.keys or ())
             self._names.update(
@@ -51,6 +48,15 @@ class DataSorter:
             columns = [each.name for each in run.trainer.columns] if run.trainer else []
             if any(len(name.split()) > 2 for name in columns):  # A file without a header lends them its first row.
                 self._names.update(name for name in columns if name not in self._wording.names)
+            else:
+                self._wording.columns.update(columns)
+        for quotation in quotations_of(case):
+            for form, whole in forms_of(quotation).items():
+                self._quotations.setdefault(form, whole)
+            # A rule may repeat a keyword in a sentence of its own.
+            self._names.update(
+                each[1] for each in self._wording.names_from_data(quotation) if re.fullmatch(r"\w+", each[1])
+            )
 
     def _names_a_class(self, key: str) -> bool:
         words = [word for word in re.findall(r"[^\W\d_]+", key) if not _OF_A_METRIC.fullmatch(word)]

@@ -11,6 +11,7 @@ from pathlib import Path
 from diagnose.jobs.config_file import ConfigFile
 from diagnose.jobs.job import Job
 from diagnose.privacy import literals
+from diagnose.privacy.keywords import given_names, keywords_of
 from diagnose.records.evidence import Quotation
 
 Span = tuple[int, int]
@@ -25,11 +26,11 @@ _OF_CODE = re.compile(
 # The names of options, source files and classes.
 _NAMED = re.compile(r"(?<!\w)--[a-z][\w-]*|[^\s'\"(]+\.py\b|'[\w.]+' object|(?:module|class|type object) '[\w.]+'")
 _MEASURES = re.compile(
-    r"(?i)size|shape|dim|length|steps|line|column|position|\brows?\b|status|base|errno|version|expected"
+    r"(?i)size|shape|dim|length|steps|column|position|\brows?\b|status|errno|version|(?<![a-z])(?:line|base|expected)"
 )
 _A_VALUE = re.compile(r"(?i)(?:value|label|target|index|indice|id|token|class|key)s?\W*(?:is\W*|of\W*)?$")
 _UNIT = re.compile(r" ?(?:[KMGT]i?B|bytes|s)\b")
-# Python's own messages of these kinds quote nothing but names of the code.
+# Python's own messages of these kinds quote names of the code, apart from what `given_names` finds.
 _ABOUT_CODE = ("TypeError", "NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError")
 _END_OF_WORDING = re.compile(r"(?<!\))(?<![Ee]rror): |[{]|$")
 _REACH = {"job": 12, "library": 60, "native code": 60}  # How far before a number a word may say that it is a size.
@@ -88,6 +89,7 @@ class Wording:
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        self.columns: set[str] = set()  # Their names are public, and trainers pass them as keywords.
 
     @cached_property
     def _own_phrases(self) -> set[str]:
@@ -109,11 +111,27 @@ class Wording:
         """Those that its names are made of."""
         return {word for each in self.names | self._own_phrases for word in re.findall(r"[^\W\d_]+", each)}
 
-    def values_in(self, quotation: Quotation) -> list[Span]:
-        text = quotation.text
+    @cached_property
+    def _keywords(self) -> set[str]:
+        return keywords_of(self._job)
+
+    def _vocabulary(self, quotation: Quotation) -> tuple[set[str], set[str]]:
+        """The phrases and the names of the job, and of the libraries that raised the exception."""
         libraries = [_of_library(file) for file in quotation.library_files]
         phrases = self._own_phrases.union(*(each for each, _ in libraries))
-        names = self.names.union(quotation.class_names, *(each for _, each in libraries))
+        return phrases, self.names.union(quotation.class_names, *(each for _, each in libraries))
+
+    def names_from_data(self, quotation: Quotation) -> Iterator[re.Match[str]]:
+        """Those of `given_names` that no code, setting or column spells."""
+        for given in given_names(quotation):
+            spelt = self._keywords.union(self.columns, *self._vocabulary(quotation))
+            words = re.findall(r"\w+", given[1])
+            if not (words and all(word in spelt or _OF_CODE.fullmatch(word) for word in words)):
+                yield given
+
+    def values_in(self, quotation: Quotation) -> list[Span]:
+        text, (phrases, names) = quotation.text, self._vocabulary(quotation)
+        from_data = [each.span(1) for each in self.names_from_data(quotation)]
         spans = [span for phrase in phrases if phrase.endswith(" ") for span in _occurrences(phrase[:-1], text)]
         spans += [each.span() for each in _NAMED.finditer(text)]
         spans += _native_wording(quotation) if quotation.raised_by == "native code" else ()
@@ -123,6 +141,7 @@ class Wording:
             rest[start:end] = "\0" * len(rest[start:end])
         known = [each.span() for each in _NUMBER.finditer(text) if _is_a_measure(quotation, each)]
         known += [span for phrase in phrases if not phrase.endswith(" ") for span in _occurrences(phrase, text)]
+        known += {each.span(1) for each in given_names(quotation)} - set(from_data)
 
         def is_known(word: re.Match[str]) -> bool:
             is_within = any(start <= word.start() and word.end() <= end for start, end in known)
@@ -134,7 +153,7 @@ class Wording:
             if not all(map(is_known, re.compile(r"\w+").finditer(text, *gap.span())))
             if gap.end() < len(text) or not _is_cut_short(gap[0], phrases)
         ]
-        return _joined(text, values)
+        return _joined(text, values + from_data)
 
 
 def _is_cut_short(ending: str, phrases: set[str]) -> bool:

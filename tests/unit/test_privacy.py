@@ -49,6 +49,87 @@ def test_a_word_of_a_row_is_not_spared_for_being_a_name_in_the_code(make_job):
     assert said_by_a_rule(f"it said: {text}", evidence, job) == "it said: bad row [hidden]"
 
 
+def native(text, error_type="TypeError"):
+    return Evidence(quotations=[Quotation(text, error_type, raised_by="native code")])
+
+
+REPEATING_A_KEYWORD = [
+    "f() got an unexpected keyword argument '{}'",
+    "f() got an unexpected keyword argument '{}'. Did you mean 'rate'?",
+    "dict() got multiple values for keyword argument '{}'",
+    "'{}' is an invalid keyword argument for print()",
+    "view() received an invalid combination of arguments - got ({0}=int, ), but expected one of: * (torch.dtype dtype) "
+    "didn't match because some of the keywords were incorrect: {0} * (tuple of ints size)",
+    "f(): incompatible function arguments. These are supported: 1. (arg0: bool) -> bool Invoked with: kwargs: {}",
+]
+
+
+@pytest.mark.parametrize("wording", REPEATING_A_KEYWORD)
+@pytest.mark.parametrize("value", ["Zanzibar", "7731", "Zanzibar's own way", "Smith, Ann", "--zanzibar", "☂", ROW])
+def test_a_keyword_that_came_from_the_data_is_hidden(wording, value, make_job):
+    text = wording.format(value)
+
+    public = said_by_a_rule(text, native(text), make_job("f(**{row['grade']: 1})"))
+
+    assert public.replace("'", "") == wording.format("[hidden]").replace("'", "")
+
+
+@pytest.mark.parametrize("wording", REPEATING_A_KEYWORD)
+def test_a_keyword_of_the_source_is_shown(wording, make_job):
+    text = wording.format("warm_up")
+
+    assert said_by_a_rule(text, native(text), make_job("f(warm_up=1)")) == text
+
+
+@pytest.mark.parametrize(
+    ("code", "arguments", "file", "public"),
+    [
+        ("f(warm_up=1)", [], None, "warm_up"),
+        ("f(**{'warm_up': 1})", [], None, "warm_up"),
+        ("for name in ['decay', 'warm_up']: f(**{name: 1})", [], None, "warm_up"),
+        ("parser.add_argument('--warm-up')", [], None, "warm_up"),
+        ("f(**options)", ["+optimizer.warm_up=1"], None, "warm_up"),
+        ("f(**load('run.yaml'))", [], "run.yaml", "warm_up"),
+        ("f(**load(sys.argv[1]))", ["config.json"], "config.json", "warm_up"),
+        ("f(**load('labels.json'))", [], "labels.json", "[hidden]"),
+        ("Dataset.from_dict({'grade': ['warm_up']})", [], None, "[hidden]"),
+    ],
+)
+def test_a_rule_may_repeat_a_keyword_only_if_code_or_settings_spell_it(code, arguments, file, public, make_job):
+    job = make_job(code, *arguments)
+    if file:
+        (job.cwd / file).write_text('{"warm_up": 1}')
+
+    said = said_by_a_rule("Remove `warm_up`.", native("f() got an unexpected keyword argument 'warm_up'"), job)
+
+    assert said == f"Remove `{public}`."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "forward() got an unexpected keyword argument 'token_type_ids'",
+        "forward() missing 1 required positional argument: 'targets'",
+        "to() received an invalid combination of arguments - got (Tensor, list), but expected (bool copy = False)",
+    ],
+)
+def test_the_names_that_a_library_gives_stay(text, make_job):
+    assert said_by_a_rule(text, native(text), make_job("pass")) == text
+
+
+@pytest.mark.parametrize(("code", "public"), [("eval(row['grade'])", "[hidden]"), ("print(Zanzibar)", "'Zanzibar'")])
+def test_an_undefined_name_is_shown_only_if_the_code_spells_it(code, public, make_job):
+    text = "name 'Zanzibar' is not defined"
+
+    assert said_by_a_rule(text, native(text, "NameError"), make_job(code)) == f"name {public} is not defined"
+
+
+def test_a_word_that_only_ends_like_a_measure_spares_no_number(make_job):
+    evidence = Evidence(quotations=[Quotation(text := "unexpected 7731")])
+
+    assert said_by_a_rule(text, evidence, make_job("raise ValueError(f'unexpected {age}')")) == "unexpected [hidden]"
+
+
 def test_the_targets_refusal_of_a_setting_stays_whole(make_job):
     refusal = Objection("argument", "tf32", "ValueError: --tf32 requires Ampere or a newer GPU arch", None)
 
