@@ -17,7 +17,7 @@ def report(
     private: report_options.Private = False,
     include_data: report_options.IncludeData = False,
 ) -> None:
-    """Render saved results, and run nothing."""
+    """Render saved results or a saved plan, and run nothing."""
     from diagnose.cli.reporting import render_saved
     from diagnose.privacy import Disclosure
 

@@ -2,6 +2,7 @@ import copy
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -255,3 +256,42 @@ def test_the_status_is_clean_only_for_a_fit_and_with_all_devices_answered(rows, 
 
     assert plan.exit_code == status
     assert [each["verdict"] for each in json.loads(plan.to_json())["devices"]] == [each.verdict for each in rows]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_saved_plan_is_rendered_as_the_fresh_one_was(encoding, capsys):
+    Path("plan.json").write_text(json.dumps(json.loads(PLAN.to_json()), indent=2), encoding)
+
+    assert run(["report", "plan.json"]) == 0
+    assert capsys.readouterr().out == render_plan("text", PLAN) + "\n"
+    assert run(["report", "plan.json", "--format", "json", "--html", "plan.html"]) == 0
+    assert json.loads(capsys.readouterr().out) == json.loads(PLAN.to_json())
+    assert Path("plan.html").read_text() == render_plan("html", PLAN)
+
+
+SAVED = PLAN.to_json()
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "text"),
+    [
+        (SAVED, "--private", "diagnose plan INPUT --private"),
+        (SAVED, "--format sarif", "text, json"),
+        (SAVED, "plan.json", "Give its file alone"),
+        (SAVED[:200], "", "not one whole plan"),
+        (f"{SAVED}\n{SAVED}", "", "holds several"),
+        (f"[{SAVED}]", "", "not one whole plan"),
+        (SAVED.replace("1234.5", "NaN"), "", "not one whole plan"),
+        (SAVED.replace('"schema": 1', '"schema": 2'), "", "Upgrade"),
+        (SAVED.replace('"refused"', '"maybe"'), "", "damaged at `devices.2.verdict`"),
+        (SAVED.replace("[1, 4]", "[1]"), "", "impossible figures"),
+        (SAVED.replace('"step_seconds": 2', '"step_seconds": 0'), "", "impossible figures"),
+        (DevicePlan("train.py", []).to_json(), "", "are missing"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_saved_plan_that_cannot_be_rendered_is_refused_with_the_cause(content, words, text, capsys):
+    Path("plan.json").write_text(content)
+
+    assert run(["report", "plan.json", *words.split()]) == 2
+    assert text in capsys.readouterr().err
