@@ -7,12 +7,12 @@ from diagnose.records.result import Batches, DeviceMemory, Lengths, PhaseMemory,
 from diagnose.records.sizes import format_size
 
 from .needs import on_device
+from .words import category_name
 
 BAR_WIDTH = 20
 
 _SHOWN_SHARE = 0.005
 _SHOWN_MODULES = 3
-_NAMES = {"weight_copies": "weight copies", "kept": "kept tensors"}
 
 
 def breakdown_rows(memory: DeviceMemory) -> Iterator[tuple[str, str, str, str]]:
@@ -22,7 +22,7 @@ def breakdown_rows(memory: DeviceMemory) -> Iterator[tuple[str, str, str, str]]:
         modules = list(memory.activations_by_module.items())[:_SHOWN_MODULES] if name == "activations" else []
         remark = ", ".join(f"{module} {format_size(part)}" for module, part in modules if part > size / 20)
         if share >= _SHOWN_SHARE:
-            yield _NAMES.get(name, name), format_size(size), "#" * max(round(share * BAR_WIDTH), 1), remark
+            yield category_name(name), format_size(size), "#" * max(round(share * BAR_WIDTH), 1), remark
 
 
 def remarks(memory: DeviceMemory) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from diagnose.records.result import HostMemory
 from diagnose.records.sizes import format_size
 
 from .device_memory import BAR_WIDTH
+from .words import line_suffix
 
 _TIGHT = 0.5  # Of the limit.
 
@@ -25,9 +26,13 @@ def whose_limit(memory: HostMemory) -> str:
 def rows(memory: HostMemory) -> Iterator[tuple[str, str, str, str]]:
     """Name, size, bar and remark."""
     for part in memory.parts:
-        place = f"{part.file}, cell {part.cell}, line {part.line}" if part.cell else f"{part.file}:{part.line}"
         bar = "#" * min(max(round(part.bytes / memory.peak_bytes * BAR_WIDTH), 1), BAR_WIDTH)
-        yield part.what, format_size(part.bytes), bar, place if part.file else ""
+        yield (
+            part.what,
+            format_size(part.bytes),
+            bar,
+            part.file + line_suffix(part.line, part.cell) if part.file else "",
+        )
 
 
 def remarks(memory: HostMemory) -> Iterator[tuple[str, str]]:

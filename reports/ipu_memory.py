@@ -49,8 +49,9 @@ def bars(program: IpuProgram, memory: IpuMemory) -> Iterator[Bar]:
         yield Bar(f"IPU {ipu:<2} {layers:>2} layers {size / MIB:>6,.0f} MiB ", _bar(size, memory), verdict, remark)
 
 
-def remarks(memory: IpuMemory) -> Iterator[tuple[str, str]]:
-    band = f"{format_size(memory.marginal_from_bytes)} up to the limit (. and =)"
+def remarks(memory: IpuMemory, band_key: str = "") -> Iterator[tuple[str, str]]:
+    """`band_key` says how the marginal band is drawn, where no legend does."""
+    band = f"{format_size(memory.marginal_from_bytes)} up to the limit{band_key}"
     yield "evidence", f"thin: the accounting was tuned on 38 public outcomes. From {band}, a compile may still fail"
     if memory.placement == "generic":
         yield "placement", "generic: embeddings on IPU 0, the blocks in order, and the head last unless it is tied"

@@ -1,6 +1,5 @@
 """The report that people read."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +14,7 @@ from diagnose.secrets import redact
 
 from . import host_memory, ipu_memory, timing
 from .device_memory import BAR_WIDTH, breakdown_rows, remarks, suggested
+from .diff_rows import diff_rows
 from .needs import Need, needs_by_probe, unexplained
 from .versions import When, foremost, memory_at
 from .words import (
@@ -24,6 +24,7 @@ from .words import (
     fix_commands,
     fix_order,
     fix_owners,
+    fixed_findings,
     grade,
     label,
     location,
@@ -176,26 +177,27 @@ class TerminalReporter:
         state = "applied" if fix.applied else fix.status
         colour = "green" if fix.status == "verified" else "yellow"
         self._wrapped(("Fix", "bold"), " (", (state, colour), f", {grade(fix)}): ", fix.summary, indent=2)
-        lines = [line.removesuffix("\r") for line in fix.diff.removesuffix("\n").split("\n")]
-        files = [line for line in lines if line.startswith("+++ ")]
-        number, previous = 0, ""
-        for line in lines:
-            if line.startswith("+++ ") and (len(files) > 1 or line != f"+++ {file}"):
-                self._line((f"    {line[4:]}", "dim"))
-            elif hunk := re.match(r"@@ -(\d+)", line):
-                number = int(hunk[1])
-            elif line[:1] in _DIFF_STYLES and not line.startswith(("+++ ", "--- ")):
-                shown = number if line[0] == "-" or previous not in ("-", "+") else ""
-                self._line((f"    {shown:>4} ", "dim"), (f"{line[0]} {line[1:]}", _DIFF_STYLES[line[0]]))
-            number += line[:1] in (" ", "-") and not line.startswith("--- ")
-            previous = line[:1]
+        self._diff(fix.diff, file)
         for name, after in fix.after.items():
             if after != fix.before.get(name):
                 was = f"{figure(name, fix.before[name])} -> " if name in fix.before else ""
                 change = was + figure(name, after)
                 self._wrapped(_label(name), change, indent=2, hanging=2)
         if fix.reason:
-            self._wrapped((f"{fix.reason[0].upper()}{fix.reason[1:].rstrip('.')}.", "yellow"), indent=2)
+            self._wrapped((f"{sentence(fix.reason.rstrip('.'))}.", "yellow"), indent=2)
+
+    def _diff(self, diff: str, file: str) -> None:
+        """Only the changed lines, and the names of files unless it is only the finding's own."""
+        rows = list(diff_rows(diff))
+        names_files = [row.text for row in rows if row.style == "file"] != [file]
+        previous = ""
+        for row in rows:
+            if row.style == "file" and names_files:
+                self._line((f"    {row.text}", "dim"))
+            elif row.sign in _DIFF_STYLES:
+                number = "" if row.sign == "+" and previous in _DIFF_STYLES else row.position
+                self._line((f"    {number:>4} ", "dim"), (f"{row.sign} {row.text}", _DIFF_STYLES[row.sign]))
+            previous = row.sign
 
     def _memory(
         self, when: When, need: Need, rows: Iterable[tuple[str, str, str, str]], notes: Iterable[tuple[str, str]]
@@ -220,7 +222,7 @@ class TerminalReporter:
             for name, bar, verdict, remark in ipu_memory.bars(program, memory):
                 style = {"overflows": "red", "marginal": "yellow"}.get(verdict, "cyan")
                 self._line(f"    {name}", (f"{bar} {verdict:<9}", style), (f" {remark}", "dim"))
-        for name, text in ipu_memory.remarks(memory):
+        for name, text in ipu_memory.remarks(memory, band_key=" (. and =)"):
             self._wrapped((f"{name:<12}", "dim"), text, indent=2, hanging=12)
 
     def _probe(self, probe: ProbeResult, width: int, repeated: bool) -> None:
@@ -231,7 +233,7 @@ class TerminalReporter:
 
 def _summary(result: Result) -> list[str | tuple[str, str]]:
     remaining = [finding for finding in result.findings if finding.remains]
-    applied = sum(bool(finding.fix and finding.fix.applied) for finding in result.findings)
+    applied = fixed_findings(result)
     parts: list[str | tuple[str, str]] = [(f"Fixed {count(applied, 'finding')}. ", "bold green")] if applied else []
     if result.exit_code is ExitCode.INCONCLUSIVE:
         return [*parts, ("Not fully checked, so this is not a pass.", "bold yellow")]
@@ -242,4 +244,4 @@ def _summary(result: Result) -> list[str | tuple[str, str]]:
         return [*parts, (f"No problems {'remain' if applied else 'found'} in what was checked: {checked}.", "green")]
     counts = Counter(finding.severity for finding in remaining)
     parts.append((", ".join(count(number, name) for name, number in sorted(counts.items())) + ".", "bold"))
-    return [*parts, *(f" {command}" for command in fix_commands(result))]
+    return [*parts, *(f" {options} applies {fixes}." for options, fixes in fix_commands(result))]

@@ -39,10 +39,17 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def category_name(category: str) -> str:
+    return "kept tensors" if category == "kept" else category.replace("_", " ")
+
+
+def line_suffix(line: int | None, cell: int | None) -> str:
+    """What follows the name of a file."""
+    return f", cell {cell}, line {line}" if cell else f":{line}" if line else ""
+
+
 def location(finding: Finding) -> str:
-    if finding.cell:
-        return f"{finding.file}, cell {finding.cell}, line {finding.line}"
-    return f"{finding.file}:{finding.line}" if finding.line else finding.file
+    return finding.file + line_suffix(finding.line, finding.cell)
 
 
 def grade(fix: Fix) -> str:
@@ -83,13 +90,18 @@ def fix_owners(findings: list[Finding]) -> list[Finding]:
     return [owners[id(finding.fix)] for finding in findings]
 
 
-def fix_commands(result: Result) -> list[str]:
+def fixed_findings(result: Result) -> int:
+    return sum(bool(finding.fix and finding.fix.applied) for finding in result.findings)
+
+
+def fix_commands(result: Result) -> list[tuple[str, str]]:
+    """The options to give, and what they would apply."""
     if result.live:
         return []
     fixes = (finding.fix for finding in result.findings if finding.remains)
     ready = {id(fix): fix for fix in fixes if fix and fix.status == "verified" and not fix.reason}.values()
     safe = sum(fix.safe for fix in ready)
-    commands = [f"--fix applies {count(safe, 'verified fix')}."] if safe else []
+    commands = [("--fix", count(safe, "verified fix"))] if safe else []
     if len(ready) > safe:
-        commands.append(f"--fix --unsafe-fixes applies {count(len(ready), 'verified fix')}.")
+        commands.append(("--fix --unsafe-fixes", count(len(ready), "verified fix")))
     return commands

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from diagnose.records.sizes import GIB, KIB, MIB, TIB, format_size
 
 _MOST_TICKS = 6
+_HEADROOM = 1.2
+_FAR = 4  # A limit that is this many times the peak would flatten the picture.
 _SIZE_UNITS = (("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB), ("bytes", 1))
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
@@ -62,6 +64,10 @@ def _in_units(what: str, high: float, units: tuple[tuple[str, int], ...], whole:
 
 def sizes(what: str, high: float) -> Axis:
     return _in_units(what, high, _SIZE_UNITS, whole=True)
+
+
+def memory(what: str, peak: float, limit: float | None) -> Axis:
+    return sizes(what, max(peak, limit if limit and limit < _FAR * peak else 0) * _HEADROOM)
 
 
 def time(what: str, seconds: float) -> Axis:

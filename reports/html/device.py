@@ -19,28 +19,12 @@ from .shapes import (
     Panel,
     Path,
     Plot,
-    Rule,
     category_key,
     category_parts,
     hover_columns,
     stacked,
     tip,
 )
-
-_HEADROOM = 1.2
-_FAR = 4  # A limit that is this many times the peak would flatten the picture.
-
-
-def memory_axis(what: str, peak: float, limit: float | None) -> Axis:
-    return axes.sizes(what, max(peak, limit if limit and limit < _FAR * peak else 0) * _HEADROOM)
-
-
-def draw_limit(plot: Plot, name: str, limit: int | None) -> None:
-    if plot.y and limit is not None:
-        if limit <= plot.y.high:
-            plot.limit = Rule(plot.y.at(limit), f"{name}: {format_size(limit)}")
-        else:
-            plot.note = f"{name}: {format_size(limit)}, above the picture"
 
 
 def _step_plot(step: Step, device: DeviceMemory, y: Axis) -> Plot:
@@ -68,7 +52,7 @@ def _step_plot(step: Step, device: DeviceMemory, y: Axis) -> Plot:
 
     plot.columns = hover_columns(places, map(describe, range(len(places))))
     plot.dots = [Dot("peak", places[top], y.at(levels[top]), label=f"peak {format_size(levels[top])}")]
-    draw_limit(plot, "room", on_device(device).room)
+    plot.draw_limit("room", on_device(device).room)
     return plot
 
 
@@ -81,7 +65,7 @@ def _through_a_step(result: Result) -> Iterator[Figure]:
     if not shown:
         return
     when, (_, device) = foremost(result, shown)
-    y = memory_axis("tensors", max(each.peak_allocated_bytes for _, (_, each) in shown), on_device(device).room)
+    y = axes.memory("tensors", max(each.peak_allocated_bytes for _, (_, each) in shown), on_device(device).room)
     yield Figure(
         "step",
         "device_memory",

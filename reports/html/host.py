@@ -12,9 +12,9 @@ from diagnose.records.sizes import format_size
 from ..host_memory import is_worth_showing, remarks
 from ..needs import in_ram, is_ram_judged
 from ..versions import HOST_PROBES, When, foremost, memory_at, once_applied, versions
+from ..words import line_suffix
 from . import axes
 from .axes import Axis, percent
-from .device import draw_limit, memory_axis
 from .shapes import Block, Dot, Figure, Flame, Key, Panel, Part, Path, Plot, tip
 
 _FAR = 8  # Beyond this many times the largest sample, a linear axis would crowd the samples together.
@@ -74,13 +74,13 @@ def _against_data(result: Result) -> Iterator[Figure]:
     sizes = [*(each.data_bytes for each in samples), *(each.data_bytes for _, each in shown if each.data_bytes)]
     peaks = [*(each.peak_bytes for each in samples), *(max(e.peak_bytes, *e.peak_range_bytes) for _, e in shown)]
     limit = host.limit_bytes if is_ram_judged(result) else None
-    y = memory_axis("peak RAM", max(peaks), limit)
+    y = axes.memory("peak RAM", max(peaks), limit)
     is_far = max(sizes) > _FAR * max(each.data_bytes for each in samples)
     x = axes.log_sizes("data", min(sizes), max(sizes)) if is_far else axes.sizes("data", max(sizes) * 1.04)
     plot = Plot(f"RAM peaks at {format_size(host.peak_bytes)}", x, y)
     for heading, each in shown:
         _draw_growth(plot, y, heading, each)
-    draw_limit(plot, f"limit {in_ram(host).place}", limit)
+    plot.draw_limit(f"limit {in_ram(host).place}", limit)
     legend = [Key(heading.lower(), _colour(heading)) for heading, _ in shown if heading]
     legend += [Key("the model, which does not grow with the data", "blue")] * any(_model_bytes(e) for _, e in shown)
     yield Figure(
@@ -103,8 +103,7 @@ class _Name(NamedTuple):
 
     @classmethod
     def of(cls, frame: Frame) -> "_Name":
-        line = f", cell {frame.cell}, line {frame.line}" if frame.cell else f":{frame.line}"
-        return cls(frame.file, line, frame.source)
+        return cls(frame.file, line_suffix(frame.line, frame.cell), frame.source)
 
 
 def _largest_parts(stacks: Sequence[HostStack], peak: int) -> list[Part]:

@@ -15,14 +15,16 @@ from diagnose.privacy.texts import HIDDEN
 from diagnose.records.result import Result
 
 from .. import timing, words
-from . import device, diffs, host, learning, placement, profile
+from ..diff_rows import diff_rows
+from . import device, example, host, learning_rate, placement, profile, schedule
 from .shapes import Figure
 from .verdict import verdict_of
 
 
 def figures_of(result: Result) -> list[Figure]:
     """Those that bear on a finding come first."""
-    figures = [each for module in (profile, placement, device, host, learning) for each in module.figures(result)]
+    modules = (profile, placement, device, host, example, learning_rate, schedule)
+    figures = [each for module in modules for each in module.figures(result)]
     at_fault = {finding.probe for finding in result.findings if finding.severity != "note"}
     return sorted(figures, key=lambda figure: figure.probe not in at_fault)
 
@@ -45,7 +47,7 @@ def _prose(text: str) -> Markup:
 
 
 @cache
-def _page() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read),
         autoescape=True,
@@ -54,9 +56,9 @@ def _page() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(prose=_prose, diff_rows=diffs.rows, sentence=words.sentence)
+    environment.filters.update(prose=_prose, diff_rows=diff_rows, sentence=words.sentence)
     environment.globals.update(words=words, timing=timing, hidden=HIDDEN)
-    return environment.get_template("page.html")
+    return environment
 
 
 def render(results: Sequence[Result]) -> str:
@@ -64,7 +66,7 @@ def render(results: Sequence[Result]) -> str:
 
 
 def filled(name: str, **values: Any) -> str:
-    template, script = _page().environment.get_template(name), _read("page.js")
+    template, script = _environment().get_template(name), _read("page.js")
     return template.render(
         values,
         style=Markup(_read("page.css")),

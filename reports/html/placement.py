@@ -56,7 +56,7 @@ def _ipus(result: Result) -> Iterator[Figure]:
         f"{ipu_memory.headline(memory)}.",
         [_ipu_panel(heading.titled(work), program, own, x) for heading, work, program, own in every],
         [*map(category_key, parts), Key("marginal", "marginal")],
-        [(name, text.replace(" (. and =)", "")) for name, text in ipu_memory.remarks(memory)],
+        list(ipu_memory.remarks(memory)),
         side_by_side=False,
         notes_heading=when if len(shown) > 1 else "",
     )

@@ -7,7 +7,6 @@ from diagnose.records.result import Result
 from diagnose.records.sizes import format_size
 
 from . import axes
-from .device import draw_limit, memory_axis
 from .shapes import Block, Dot, Figure, Panel, Path, Plot, Table, hover_columns, tip
 
 _COLOURS = ("orange", "blue", "violet")
@@ -22,7 +21,7 @@ def _lanes(stages: list[Stage], x: axes.Axis) -> dict[str, list[Block]]:
 
 
 def _timeline(series: ProfileSeries, colour: str, seconds: float, stages: list[Stage]) -> Plot:
-    x, y = axes.time("time", seconds), memory_axis("memory", series.peak_bytes, series.limit_bytes)
+    x, y = axes.time("time", seconds), axes.memory("memory", series.peak_bytes, series.limit_bytes)
     points = [(x.at(each.seconds), y.at(each.bytes)) for each in series.readings]
     top = max(series.readings, key=lambda each: each.bytes)
     tips = (
@@ -44,7 +43,7 @@ def _timeline(series: ProfileSeries, colour: str, seconds: float, stages: list[S
         dots=[Dot("peak", x.at(top.seconds), y.at(top.bytes), label=f"peak {format_size(top.bytes)}")],
         lanes=_lanes(stages, x),
     )
-    draw_limit(plot, "limit", series.limit_bytes)
+    plot.draw_limit("limit", series.limit_bytes)
     return plot
 
 

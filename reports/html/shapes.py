@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from diagnose.records.sizes import format_size
 
+from ..words import category_name
 from .axes import Axis, percent
 
 _COLOURS = {
@@ -25,7 +26,6 @@ _COLOURS = {
     "predictions": "brown",
     "kept": "lime",
 }
-_NAMES = {"kept": "kept tensors"}
 
 
 class Key(NamedTuple):
@@ -36,7 +36,7 @@ class Key(NamedTuple):
 
 
 def category_key(category: str) -> Key:
-    return Key(_NAMES.get(category, category.replace("_", " ")), _COLOURS.get(category, "grey"))
+    return Key(category_name(category), _COLOURS.get(category, "grey"))
 
 
 def stacked(categories: Iterable[str]) -> list[str]:
@@ -108,6 +108,13 @@ class Plot:
     limit: Rule | None = None
     note: str = ""
     lanes: dict[str, list[Block]] = field(default_factory=dict)  # Named stretches of the x axis, which may overlap.
+
+    def draw_limit(self, name: str, limit: int | None) -> None:
+        if self.y and limit is not None:
+            if limit <= self.y.high:
+                self.limit = Rule(self.y.at(limit), f"{name}: {format_size(limit)}")
+            else:
+                self.note = f"{name}: {format_size(limit)}, above the picture"
 
 
 def hover_columns(positions: Sequence[float], tips: Iterable[str]) -> list[Block]:

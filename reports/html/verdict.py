@@ -13,7 +13,7 @@ from diagnose.records.sizes import format_size
 from ..host_memory import is_worth_showing, whose_limit
 from ..needs import Need, needs_by_probe, shortfalls, unexplained
 from ..versions import DEVICE_PROBES, HOST_PROBES, When, foremost, memory_at
-from ..words import count, fix_commands, sentence
+from ..words import count, fix_commands, fixed_findings, sentence
 from .axes import percent
 from .shapes import category_parts
 
@@ -153,7 +153,7 @@ def verdict_of(result: Result) -> Verdict:
         return _of_profile(result.profile)
     gauges = list(_gauges(result))
     severities = Counter(finding.severity for finding in result.findings if finding.remains)
-    applied = sum(bool(finding.fix and finding.fix.applied) for finding in result.findings)
+    applied = fixed_findings(result)
     sentences = [f"Fixed {count(applied, 'finding')}."] if applied else []
     unchecked = [each for each in result.probes if each.status == "inconclusive"]
     if severities:
@@ -164,7 +164,7 @@ def verdict_of(result: Result) -> Verdict:
         if short and has_cause and (short.is_over or not severities["error"]):
             headline = f"Does not fit: {short.margin} {short.place}" if short.is_over else f"May not fit {short.place}"
         sentences += [f"Found {found}."] * (headline != f"Found {found}")
-        sentences += [f"`{each}".replace(" applies", "` applies") for each in fix_commands(result)]
+        sentences += [f"`{options}` applies {fixes}." for options, fixes in fix_commands(result)]
         sentences += [f"Not fully checked: {', '.join(each.name for each in unchecked)}."] * bool(unchecked)
     elif result.exit_code is ExitCode.INCONCLUSIVE:
         tone, headline = "warn", "Not fully checked, so this is not a pass"

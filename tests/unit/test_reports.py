@@ -22,7 +22,7 @@ from diagnose.records.errors import UsageError
 from diagnose.records.schedule import full_schedule
 from diagnose.records.sizes import GIB, MIB
 from diagnose.reports import junit, sarif
-from diagnose.reports.html import diffs
+from diagnose.reports.diff_rows import diff_rows
 from diagnose.reports.html.verdict import verdict_of
 from support.results import failures, healthy, profiled
 
@@ -235,13 +235,20 @@ def test_the_schedule_is_drawn_from_its_first_evaluation_to_its_last(total, inte
 
 
 def test_a_diff_is_numbered_by_the_old_file_whatever_its_lines_look_like():
-    rows = diffs.rows("--- a.py\n+++ a.py\n@@ -4,2 +4,2 @@\n x\n--- y\n+++ z\n")
+    rows = diff_rows("--- a.py\n+++ a.py\n@@ -4,2 +4,2 @@\n x\n--- y\n+++ z\n")
 
     assert [(row.number, row.sign, row.text) for row in rows][1:] == [
         (4, " ", "x"),
         (5, "-", "-- y"),
         (None, "+", "++ z"),
     ]
+
+
+def test_the_terminal_shows_changed_lines_that_look_like_a_files_header():
+    result = failures()["eval"]
+    result.findings[0].fix.diff = "--- train.py\n+++ train.py\n@@ -4,3 +4,4 @@\n x\n--- y\n+++ z\n w\n+v\n"
+
+    assert "       5 - -- y\n         + ++ z\n       7 + v\n" in render("text", [result])
 
 
 def mixed_results():

@@ -1,4 +1,4 @@
-"""The pictures of what a job is taught, and when it is evaluated."""
+"""The picture of when a job is evaluated."""
 
 from collections.abc import Iterator
 
@@ -7,11 +7,11 @@ from diagnose.records.result import Result
 
 from ..versions import When, versions
 from ..words import count
-from . import axes, example, learning_rate
+from . import axes
 from .shapes import Dot, Figure, Panel, Plot, tip
 
 
-def _schedule_panel(heading: When, schedule: EvaluationSchedule) -> Panel:
+def _panel(heading: When, schedule: EvaluationSchedule) -> Panel:
     total = f"{'an estimated ' * schedule.estimated}{count(schedule.total_steps, 'step')}"
     said = f"{count(schedule.evaluations, 'evaluation') if schedule.evaluations else 'no evaluation'} in {total}"
     if len(schedule.steps) < schedule.evaluations:
@@ -21,7 +21,7 @@ def _schedule_panel(heading: When, schedule: EvaluationSchedule) -> Panel:
     return Panel(heading.titled(said), Plot(said, x, None, dots=dots))
 
 
-def _schedules(result: Result) -> Iterator[Figure]:
+def figures(result: Result) -> Iterator[Figure]:
     shown = versions(result, "schedules", ("eval",), lambda _, drawn: drawn.schedules)
     evaluates = any(each.evaluations for _, schedules in shown for each in schedules)
     if shown and (evaluates or any(finding.probe == "eval" for finding in result.findings)):
@@ -30,12 +30,6 @@ def _schedules(result: Result) -> Iterator[Figure]:
             "eval",
             "The evaluation schedule",
             "Of the full run, worked out from the Trainer's settings. The job's own calls of `evaluate()` come on top.",
-            [_schedule_panel(heading, each) for heading, schedules in shown for each in schedules],
+            [_panel(heading, each) for heading, schedules in shown for each in schedules],
             side_by_side=False,
         )
-
-
-def figures(result: Result) -> Iterator[Figure]:
-    yield from example.figures(result)
-    yield from learning_rate.figures(result)
-    yield from _schedules(result)
