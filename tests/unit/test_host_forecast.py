@@ -10,6 +10,7 @@ from diagnose.engine.assess import apply_rules
 from diagnose.engine.sampling import Sampler
 from diagnose.jobs.program import Program
 from diagnose.memory.host import reading
+from diagnose.memory.host.bounds import large_constants
 from diagnose.memory.host.forecast import DATA, Forecast
 from diagnose.memory.host.keepers import is_bounded
 from diagnose.memory.host.record import DataSource, Repetition, SampledRun, Sampling, Stretch, Study
@@ -226,3 +227,9 @@ def test_the_limit_is_that_of_the_tightest_cgroup(membership, files, tmp_path, m
     monkeypatch.setattr(reading, "SYSTEM", linux.Linux())
 
     assert reading.ram_limit() == 1000
+
+
+def test_a_number_that_opens_the_command_line_is_not_the_value_of_the_last_option(make_job):
+    program = Program(make_job("pass", "200000", "--max_length", "4096", "--seed=1234"))
+
+    assert [each.value for each in large_constants(program, above=1000)] == [200_000]

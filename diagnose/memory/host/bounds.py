@@ -75,7 +75,8 @@ def _on_command_line(job: Job) -> Iterator[Constant]:
 
     for place, word in enumerate(job.arguments):
         found = re.fullmatch(r"(.*=)?(\d{1,18})", word)
-        if found and not _NOT_ABOUT_ROWS.search(found[1] or job.arguments[place - 1]):
+        option = job.arguments[place - 1] if place else ""
+        if found and not _NOT_ABOUT_ROWS.search(found[1] or option):
             yield constant(place, found[1] or "", found[2])
 
 
