@@ -37,10 +37,15 @@ def choose_target(
     if target.kind == "mps" and count:
         raise UsageError("A Mac has one GPU, so --devices does not go with it. Name the GPUs, as in --device a100.")
     if size and size != target.memory:
-        name = f"a GPU of {format_size(size)}" if target.kind == "cuda" else f"{format_size(size)} of RAM"
-        name = f"chips of {format_size(size)}" if target.kind == "ipu" else name
-        target = _mac(size) if target.kind == "mps" else replace(target, name=name, memory=size)
+        target = _with_memory(target, size)
     return replace(target, torch_version=version or target.torch_version, count=count)
+
+
+def _with_memory(target: Target, size: int) -> Target:
+    if target.kind == "mps":
+        return _mac(size)
+    name = {"cuda": "a GPU of {}", "ipu": "chips of {}", "cpu": "{} of RAM"}[target.kind]
+    return replace(target, name=name.format(format_size(size)), memory=size)
 
 
 def presets() -> dict[str, Target]:
@@ -89,9 +94,9 @@ def _mac(ram: int) -> Target:
 
 
 def _ram() -> int:
-    import psutil  # The static pass has no use for it.
+    from diagnose.memory.host.reading import installed_bytes  # It imports psutil, which the static pass has no use for.
 
-    return int(psutil.virtual_memory().total)
+    return installed_bytes()
 
 
 def _this_mac() -> Target | None:

@@ -75,7 +75,8 @@ class CachingAllocator:
             self._segments[start] = room, pool
             self.reserved += room
         spare = room - size
-        if spare >= _ALIGNMENT if small else spare > _SMALL and size < self._max_split_size:
+        splits = spare >= _ALIGNMENT if small else (spare > _SMALL and size < self._max_split_size)
+        if splits:
             pool.add(start + size, spare)
             room = size
         self._blocks[key] = start, room, pool

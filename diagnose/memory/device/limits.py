@@ -36,7 +36,9 @@ def ratio(trace: Trace, name: str) -> float:
 
 def invalid_watermark(trace: Trace) -> str | None:
     high, low = ratio(trace, HIGH), ratio(trace, LOW)
-    return HIGH if not 0 <= high <= MAX_RATIO else None if 0 <= low <= (high or MAX_RATIO) else LOW
+    if not 0 <= high <= MAX_RATIO:
+        return HIGH
+    return None if 0 <= low <= (high or MAX_RATIO) else LOW
 
 
 @dataclass(frozen=True)

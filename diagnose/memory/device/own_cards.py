@@ -1,7 +1,6 @@
 """Reads the cards that a user describes under `[tool.diagnose.devices.NAME]`."""
 
 import difflib
-import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +12,7 @@ from diagnose.records.errors import UsageError
 from diagnose.records.sizes import GIB, parse_size
 
 _RESERVED = ("cpu", "cuda", "gpu", "mps", "ipu")
+_HIGHEST_RATE = 1_000_000
 
 
 def _text(value: Any) -> str:
@@ -31,10 +31,10 @@ def _capability(value: Any) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _rate(unit: str, most: float) -> Callable[[Any], float]:
+def _rate(unit: str) -> Callable[[Any], float]:
     def read(value: Any) -> float:
-        if type(value) not in (int, float) or not (math.isfinite(value) and 0.01 <= value <= most):
-            raise UsageError(f"It must be a number of {unit} from 0.01 to {most:,.0f}, and is {value!r}.")
+        if type(value) not in (int, float) or not 0.01 <= value <= _HIGHEST_RATE:
+            raise UsageError(f"It must be a number of {unit} from 0.01 to {_HIGHEST_RATE:,}, and is {value!r}.")
         return float(value)
 
     return read
@@ -43,7 +43,7 @@ def _rate(unit: str, most: float) -> Callable[[Any], float]:
 def _tflops(value: Any) -> dict[str, float]:
     if not isinstance(value, dict) or not value.keys() <= set(NUMBER_TYPES):
         raise UsageError(f"Write it like {{ float32 = 30, bfloat16 = 120 }}. The types are: {', '.join(NUMBER_TYPES)}.")
-    return {name: _rate("TFLOPS", 1e6)(each) for name, each in value.items()}
+    return {name: _rate("TFLOPS")(each) for name, each in value.items()}
 
 
 def _switch(value: Any) -> bool:
@@ -66,9 +66,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "context": _gibibytes,
     "capability": _capability,
     "tflops": _tflops,
-    "bandwidth": _rate("GB/s", 1e6),
-    "link": _rate("GB/s", 1e6),
-    "host_link": _rate("GB/s", 1e6),
+    "bandwidth": _rate("GB/s"),
+    "link": _rate("GB/s"),
+    "host_link": _rate("GB/s"),
     "power_limited": _switch,
 }
 

@@ -131,7 +131,7 @@ class Forecast:
             yield Part("repetition", stretches.get(last.stretch, self._stretches[-1]), trend, run, last)
 
     def _models(self) -> Iterator[Part]:
-        """They do not grow with the data."""
+        """The models' parts, which do not grow with the data."""
         models = Models(self.study, self._stretches)
         for stretch in self._stretches:
             share = models.share(stretch)
@@ -140,8 +140,10 @@ class Forecast:
                 yield Part("model", stretch, trend, self.runs[0], share=share)
 
     def _in_new_interpreters(self, stretch: Stretch, before_main: float, figure: Figure) -> float:
-        """Each has the imports and what the script makes outside its main guard. Some versions of the fork server
-        leave that to each worker."""
+        """Each spawned worker holds the imports, and what the script makes outside its main guard.
+
+        Some versions of the fork server leave that to each worker too.
+        """
         if figure == "high":
             return (stretch.spawned + stretch.served + bool(stretch.served)) * (self.baseline + before_main)
         return (stretch.spawned + bool(stretch.served)) * ((self.runs[0].lean_imports or self.baseline) + before_main)
@@ -208,7 +210,7 @@ class Forecast:
         return sorted(found, key=lambda each: -each[0])
 
     def too_much_with_model(self, without: Collection[str] | None = None) -> list[tuple[int, Part]]:
-        """Those of them that may not fit, even if the other causes are cured, and in which the model matters."""
+        """The stretches of `with_model` that may not fit, even if the other causes are cured, and in which the model matters."""
         ram, without = self.study.ram, set(self.causes) - {MODEL} if without is None else without
         return [
             (need, part)

@@ -33,7 +33,8 @@ def keepers_in(loop: ast.AST) -> list[Keeper]:
             case ast.Assign(targets=[ast.Subscript(value=container)], value=value):
                 found.append(Keeper(container, value))
             case ast.Assign(targets=[container], value=ast.BinOp(left=left, op=ast.Add(), right=value)):
-                found += [Keeper(container, value, by_sum=True)] * (ast.unparse(left) == ast.unparse(container))
+                if ast.unparse(left) == ast.unparse(container):
+                    found.append(Keeper(container, value, by_sum=True))
     return sorted(found, key=lambda each: each.value.lineno)
 
 

@@ -30,7 +30,7 @@ _DRIVER, _DRIVER_SHARE = GIB, 0.1
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """At the stretch's worst moment."""
+    """The models' bytes in RAM at a stretch's worst moment."""
 
     phase: Phase
     sizes: dict[str, int]
@@ -66,7 +66,8 @@ def _on_cpu(stretches: Sequence[Stretch]) -> Iterator[str]:
     for each in stretches:
         goes_on = weights is not None and each.model.weights + each.model.mapped <= weights and not each.model.runs
         weights = each.model.weights + each.model.mapped if each.model.runs_on_cpu or goes_on else None
-        yield from [each.key] * (weights is not None)
+        if weights is not None:
+            yield each.key
 
 
 def _gaps(trace: Trace, peak: Peak) -> int:
@@ -109,7 +110,7 @@ class Models:
 
     @property
     def loaded_copies(self) -> int:
-        """Of the weights in RAM. A sharding can spare the ranks theirs, if it is set up before they load."""
+        """How many copies of the weights are in RAM. A sharding that is set up before they load saves some."""
         sharding = self._trace.ranks.sharding if self._trace and self._trace.ranks else None
         checkpoints = self._study.runs[0].checkpoints
         if sharding and sharding.loads_leanly and checkpoints and all(each.follows_setup for each in checkpoints):

@@ -42,12 +42,14 @@ class Review:
     @cached_property
     def _refused(self) -> list[Violation]:
         found, available = field_violations(self.config), self.pipeline.available
-        for mode in MODES if not found else ():
+        if found:
+            return found
+        for mode in MODES:
             field = named(mode, "ipus_per_replica")
             if not self.values[named(mode, "replication_factor")]:
                 message = f"`n_ipu` is {available}, which leaves no replica, since `{field}` is {self.values[field]}."
                 return [Violation(field, "replication", message)]
-        return found
+        return []
 
     def workloads(self, mode: Mode) -> list[Workload]:
         return [each for each in self.pipeline.workloads if each.mode == mode]

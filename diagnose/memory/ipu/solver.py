@@ -77,8 +77,8 @@ class _Chain:
             return self._runs[first]
         runs, stage, choice = self._runs.setdefault(first, []), Stage(), self._choice
         returning = stage_of(self._returning, choice, self._trains)
-        before_boundary = self._boundary is not None and first < self._boundary
-        for last in range(first, self._boundary or 0 if before_boundary else len(self.links)):
+        stop = self._boundary if self._boundary is not None and first < self._boundary else len(self.links)
+        for last in range(first, stop):
             has_table, is_end = first <= self._table <= last, last == len(self.links) - 1
             for piece in self.links[last] + (self._returning if has_table and is_end else []):
                 stage = stage.plus(piece, choice, self._trains)
