@@ -17,6 +17,9 @@ class Phase(IntEnum):
     OTHER = 7
 
 
+PHASE_NAMES = [phase.name.lower() for phase in Phase]  # As a recording spells them.
+
+
 class Accelerator(IntEnum):
     NONE = 0
     CUDA = 1

@@ -1,6 +1,6 @@
 """Merges a job's marks with samples of its host memory, and writes them as rows."""
 
-from diagnose.profiling.marks import Accelerator, Mark, Phase
+from diagnose.profiling.marks import PHASE_NAMES, Accelerator, Mark, Phase
 from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording, Writer
 
 SAMPLE_SECONDS = 0.1
@@ -10,7 +10,6 @@ _ROW_SHARE = 1 / 500
 _ROW_SECONDS = (1.0, 30.0)
 # A new record is written at once, since a kill may be near.
 _RECORD_RATIO = 1.02
-_NAMES = [phase.name.lower() for phase in Phase]
 
 
 class Recorder:
@@ -30,12 +29,12 @@ class Recorder:
     def mark(self, mark: Mark) -> None:
         self._advance(mark.clock_ns)
         now = {HOST: (mark.host or self._own) + self._workers}
-        self._raise(HOST, now[HOST])
+        self._note(HOST, now[HOST])
         if mark.accelerator:
             self._describe_device(mark)
             now[ALLOCATED], now[RESERVED] = mark.allocated, mark.reserved
-            self._raise(ALLOCATED, mark.allocated_peak)
-            self._raise(RESERVED, mark.reserved_peak)
+            self._note(ALLOCATED, mark.allocated_peak)
+            self._note(RESERVED, mark.reserved_peak)
         self._settle(mark.ended)
         self._phase = mark.begins
         if mark.steps > self._steps:
@@ -48,7 +47,7 @@ class Recorder:
     def sample(self, clock_ns: int, own: int, workers: int) -> None:
         self._advance(clock_ns)
         self._own, self._workers = own, workers
-        self._raise(HOST, own + workers)
+        self._note(HOST, own + workers)
         shortest, longest = _ROW_SECONDS
         due = self._written_seconds + min(max(self._seconds * _ROW_SHARE, shortest), longest)
         if self._seconds >= due or self._has_new_record():
@@ -70,12 +69,12 @@ class Recorder:
             self._device = (mark.accelerator, mark.device_limit)
             self._writer.write(device=Accelerator(mark.accelerator).name.lower(), limit_bytes=mark.device_limit)
 
-    def _raise(self, series: str, size: int) -> None:
+    def _note(self, series: str, size: int) -> None:
         if size > self._stretch.get(series, 0):
             self._stretch[series] = size
 
     def _settle(self, phase: int) -> None:
-        name = _NAMES[phase]
+        name = PHASE_NAMES[phase]
         for series, size in self._stretch.items():
             phases = self._peak.setdefault(series, {})
             phases[name] = max(size, phases.get(name, 0))
@@ -90,7 +89,7 @@ class Recorder:
             self._records[series] = max(self._records.get(series, 0), *phases.values())
         rest = {"rest": self._rest} if self._rest else {}
         self._writer.write(
-            seconds=round(self._seconds, 3), steps=self._steps, phase=_NAMES[self._phase], peak=self._peak, **rest
+            seconds=round(self._seconds, 3), steps=self._steps, phase=PHASE_NAMES[self._phase], peak=self._peak, **rest
         )
         self._peak, self._rest = {}, {}
         self._written_steps, self._written_seconds = self._steps, self._seconds

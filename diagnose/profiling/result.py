@@ -1,7 +1,6 @@
 """A recording as a Result, for the HTML report."""
 
 from diagnose.profiling import text
-from diagnose.profiling.marks import Phase
 from diagnose.profiling.recording import Recording
 from diagnose.profiling.summary import Series, Summary, phases_by_row
 from diagnose.records.pictures import Profile, ProfileSeries, Reading, Stage
@@ -14,10 +13,6 @@ _STAGES = {
     "evaluation": {"evaluation"},
     "saving": {"saving"},
 }
-
-
-def _in_order(peak: tuple[str, int]) -> int:
-    return Phase.__members__.get(peak[0].upper(), len(Phase))
 
 
 def _readings(recording: Recording, series: Series) -> list[Reading]:
@@ -55,7 +50,7 @@ def as_result(summary: Summary) -> Result:
             text.series_name(recording, each),
             each.limit_bytes or None,
             each.peak_bytes,
-            {text.phase_name(phase): size for phase, size in sorted(each.by_phase.items(), key=_in_order)},
+            {text.phase_name(phase): each.by_phase[phase] for phase in text.in_order(each.by_phase)},
             _readings(recording, each),
         )
         for each in summary.series

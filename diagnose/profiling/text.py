@@ -1,17 +1,16 @@
 """Renders the summary of a recording for people."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from diagnose.profiling.growth import FEWEST_STEPS
-from diagnose.profiling.marks import Phase
+from diagnose.profiling.marks import PHASE_NAMES
 from diagnose.profiling.recording import ALLOCATED, HOST, RESERVED, Recording
 from diagnose.profiling.summary import Growth, Series, Summary
 from diagnose.records.sizes import KIB, MIB, format_size
 from diagnose.system.console import printable, terminal_width, wrapped
 
 _NEARLY_FULL = 0.8
-_ORDER = [phase.name.lower() for phase in Phase]
 _PHASES = {"data": "data loading"}
 _MOMENTS = {
     "forward": "a forward pass",
@@ -47,6 +46,12 @@ def phase_name(phase: str) -> str:
     return _PHASES.get(phase, printable(phase))
 
 
+def in_order(phases: Iterable[str]) -> list[str]:
+    """Those that a later release may add come last."""
+    names = set(phases)
+    return [name for name in PHASE_NAMES if name in names] + sorted(names.difference(PHASE_NAMES))
+
+
 def _outcome(recording: Recording) -> str:
     if not recording.rows:
         return "the recording holds no readings"
@@ -65,9 +70,8 @@ def _outcome(recording: Recording) -> str:
 
 
 def _table(summary: Summary) -> Iterator[str]:
-    seen = {phase for each in summary.series for phase in each.by_phase}
     rows = [["highest measured", *(series_name(summary.recording, each) for each in summary.series)]]
-    for phase in [*(name for name in _ORDER if name in seen), *sorted(seen.difference(_ORDER))]:
+    for phase in in_order(phase for each in summary.series for phase in each.by_phase):
         sizes = (format_size(each.by_phase[phase]) if phase in each.by_phase else "-" for each in summary.series)
         rows.append([phase_name(phase), *sizes])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -94,7 +98,7 @@ def _verdicts(summary: Summary) -> Iterator[str]:
     recording = summary.recording
     growing = {each.name for each in summary.series if each.growth}
     for each in summary.series:
-        if each.growth and not (each.name == RESERVED and ALLOCATED in growing):  # The one contains the other.
+        if each.growth and not (each.name == RESERVED and ALLOCATED in growing):  # Reserved includes it.
             name = series_name(recording, each)
             yield f"warning: {name} {_growth(each.growth, each.limit_bytes)} {_ADVICE[each.name]}"
     if summary.judged and not growing:
@@ -105,12 +109,17 @@ def _verdicts(summary: Summary) -> Iterator[str]:
         yield "Growth was not judged: no PyTorch training step finished in the job's main process."
 
 
+def _rate(size: float) -> str:
+    """With a decimal where `format_size` would round too much away."""
+    if size < 10 * KIB:
+        return f"{size / KIB:.1f} KiB"
+    return f"{size / MIB:.1f} MiB" if MIB <= size < 10 * MIB else format_size(size)
+
+
 def _growth(growth: Growth, limit: int) -> str:
     trend, left = growth.trend, growth.steps_left
-    rate = trend.bytes_per_step
-    size = f"{rate / MIB:.1f} MiB" if MIB <= rate < 10 * MIB else f"{rate / KIB:.1f} KiB" if rate < 10 * KIB else None
     text = (
-        f"grows steadily, by {size or format_size(rate)} a step from step {trend.first_step:,} to "
+        f"grows steadily, by {_rate(trend.bytes_per_step)} a step from step {trend.first_step:,} to "
         f"{trend.last_step:,} (measured)."
     )
     if left is None:
@@ -136,7 +145,7 @@ def _remarks(summary: Summary) -> Iterator[str]:
 
 
 def _moment(phase: str) -> str:
-    return _MOMENTS.get(phase) or _PHASES.get(phase) or printable(phase)
+    return _MOMENTS.get(phase) or phase_name(phase)
 
 
 def _count(number: int, noun: str) -> str:

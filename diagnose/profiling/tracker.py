@@ -10,7 +10,7 @@ from diagnose.profiling.marks import Phase
 from diagnose.profiling.meters import DeviceMeter
 from diagnose.system import SYSTEM
 
-# Looking a member up costs more than the rest of some hooks.
+# As globals, since looking up an enumeration's member costs more than the rest of some hooks.
 SETUP, DATA, FORWARD, BACKWARD, OPTIMIZER, EVALUATION, SAVING, OTHER = Phase
 
 
@@ -47,7 +47,7 @@ class Tracker:
         self._evaluating = False
         self.device.notice(loss)
         self._mark(BACKWARD, ended=SETUP if self._phase is SETUP else FORWARD)
-        result = self._own(BACKWARD, call)
+        result = self._within(BACKWARD, call)
         if self.has_optimizer:
             self._mark(FORWARD)
         else:
@@ -64,7 +64,7 @@ class Tracker:
         self._loaded = True
         self._mark(EVALUATION if evaluating else DATA)
         try:
-            batch = self._own(DATA, call)
+            batch = self._within(DATA, call)
         except StopIteration:
             self._mark(EVALUATION if self._evaluating else OTHER if self._uses_backward else SETUP)
             raise
@@ -76,7 +76,7 @@ class Tracker:
             return call()
         before = self._phase
         self._mark(phase)
-        result = self._own(phase, call)
+        result = self._within(phase, call)
         self._mark(before)
         return result
 
@@ -114,7 +114,7 @@ class Tracker:
         self._mark(OTHER if self._loaded else FORWARD)
         self._has_gradients = self._loaded = False
 
-    def _own(self, phase: Phase, call: Callable[[], Any]) -> Any:
+    def _within(self, phase: Phase, call: Callable[[], Any]) -> Any:
         """If the call raises, no mark follows, so the recording ends in the phase that failed."""
         self._inside = phase
         try:
