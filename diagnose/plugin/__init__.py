@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--diagnose", action="store_true", help="The files that are named are jobs to check, and are never imported."
     )
     group.addoption(
-        "--diagnose-options", metavar="'OPTIONS'", default="", help="Those of `diagnose check`, for every job."
+        "--diagnose-options", metavar="'OPTIONS'", default="", help="Options of `diagnose check`, for every job."
     )
     group.addoption("--diagnose-html", metavar="FILE", help="Write one report of all that was checked.")
     group.addoption("--diagnose-private", action="store_true", help="Leave source and data out of the jobs' reports.")

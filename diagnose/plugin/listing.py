@@ -19,7 +19,7 @@ from diagnose.privacy import Disclosure
 from diagnose.records.errors import UsageError
 from diagnose.secrets import redact, remember_arguments
 
-_OWN_WAYS = {
+_PYTEST_EQUIVALENTS = {
     "html": "--diagnose-html",
     "private": "--diagnose-private",
     "include_data": "--diagnose-include-data",
@@ -59,7 +59,7 @@ def _words(text: str, origin: str) -> list[str]:
 
 
 def _plan(cwd: Path, *word_lists: list[str]) -> tuple[Plan, list[str]]:
-    """With the script's own arguments. Later options win."""
+    """The plan that the options ask for, and the script's own arguments. Later options win."""
     own, theirs = ([word for words in word_lists for word in own_and_theirs(words)[side]] for side in (0, 1))
     remember_arguments([*own, *theirs])
     app = typer.Typer(add_completion=False)
@@ -72,15 +72,15 @@ def _plan(cwd: Path, *word_lists: list[str]) -> tuple[Plan, list[str]]:
         raise UsageError(f"{shlex.join(own)}: {error.format_message()}") from None
     if parameters["inputs"]:
         raise UsageError(
-            f"{parameters['inputs'][0]!r} is no option. Paths go first, and a script's arguments after --."
+            f"{parameters['inputs'][0]!r} is not an option. Paths go first, and a script's arguments after --."
         )
     if parameters["fix"] or parameters["diff"]:
         raise UsageError("Tests change no file. Run `diagnose check` for --fix and --diff.")
     if parameters["watch"]:
         raise UsageError("A test must end. Run `diagnose check` for --watch.")
-    if name := next(filter(parameters.get, _OWN_WAYS), None):
+    if name := next(filter(parameters.get, _PYTEST_EQUIVALENTS), None):
         option = name.removeprefix("output_").replace("_", "-")
-        raise UsageError(f"--{option} is not an option of a job. Give pytest {_OWN_WAYS[name]}.")
+        raise UsageError(f"--{option} is not an option of a job. Give pytest {_PYTEST_EQUIVALENTS[name]}.")
     return Plan(Choices.among(parameters), cwd), theirs
 
 

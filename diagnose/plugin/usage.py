@@ -1,7 +1,6 @@
 """Measures how much RAM a piece of this process's own code takes, and on which lines."""
 
 import os
-import sys
 import tempfile
 import threading
 from collections import Counter
@@ -85,7 +84,7 @@ def measured() -> Iterator[Usage]:
         try:
             tracker = peak_tracker(capture)  # Before the sampler, or the test would be charged for memray's import.
         except ImportError:
-            raise UsageError(f"Measuring RAM needs memray, which is not installed on this {sys.platform}.") from None
+            raise UsageError("Measuring RAM needs memray. On Linux or macOS, run: pip install memray") from None
         usage, sampler = Usage(), _Sampler()
         with ExitStack() as stack:
             sampler.start()

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from diagnose.privacy import first_release
-from diagnose.privacy.texts import changed_in_place, with_texts
+from diagnose.privacy.diffs import changed_in_place
+from diagnose.privacy.texts import all_pictures, with_texts
 from diagnose.records.errors import UsageError
 from diagnose.records.pictures import Pictures
 from diagnose.records.result import Finding, Fix, Result
@@ -43,15 +44,11 @@ def shareable(result: Result) -> Result:
     return _without_data(result) if result.data == "held" else result
 
 
-def _pictures(result: Result) -> list[Pictures]:
-    return [each.pictures for each in (result, result.fixed, result.written) if each]
-
-
 def _without_data(result: Result) -> Result:
     result = first_release.with_data_noted(result) if result.without_data is None else result
     reworded = result.without_data or {}
     result = with_texts(replace(result, data="left_out", without_data={}), lambda text: reworded.get(text, text))
-    for pictures in _pictures(result):
+    for pictures in all_pictures(result):
         pictures.example = [row.without_text() for row in pictures.example]
     return result
 
@@ -66,7 +63,7 @@ def made_private(result: Result) -> Result:
             probe.reason = probe.reason and _LEFT_OUT
     fixes = {id(each.fix): _private_fix(each.fix) for each in result.findings if each.fix}
     result.findings = [_private_finding(each, fixes.get(id(each.fix))) for each in result.findings]
-    for pictures in _pictures(result):
+    for pictures in all_pictures(result):
         pictures.example = []
         for frame in (frame for stack in pictures.host_stacks for frame in stack.frames):
             frame.source = ""
@@ -79,15 +76,16 @@ def _figures(named: dict[str, Any]) -> dict[str, Any]:
 
 def _private_finding(finding: Finding, fix: Fix | None) -> Finding:
     """Built anew, so that a field that is added later stays out."""
-    message, place = finding.title or finding.code, (finding.file, finding.line, finding.cell)
     return Finding(
-        finding.code,
-        finding.probe,
-        finding.severity,
-        message,
-        *place,
-        _figures(finding.evidence),
-        fix,
+        code=finding.code,
+        probe=finding.probe,
+        severity=finding.severity,
+        message=finding.title or finding.code,
+        file=finding.file,
+        line=finding.line,
+        cell=finding.cell,
+        evidence=_figures(finding.evidence),
+        fix=fix,
         behind_fix=finding.behind_fix,
         title=finding.title,
         fixes_before=finding.fixes_before,
@@ -95,6 +93,15 @@ def _private_finding(finding: Finding, fix: Fix | None) -> Finding:
 
 
 def _private_fix(fix: Fix) -> Fix:
-    before, after, reason = _figures(fix.before), _figures(fix.after), fix.reason and _LEFT_OUT
-    summary = "The change is left out."
-    return Fix(summary, fix.safe, "", fix.status, fix.applied, before, after, reason, None, fix.number, fix.safe_with)
+    return Fix(
+        summary="The change is left out.",
+        safe=fix.safe,
+        diff="",
+        status=fix.status,
+        applied=fix.applied,
+        before=_figures(fix.before),
+        after=_figures(fix.after),
+        reason=fix.reason and _LEFT_OUT,
+        number=fix.number,
+        safe_with=fix.safe_with,
+    )

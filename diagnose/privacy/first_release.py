@@ -1,9 +1,9 @@
-"""Results of the first release do not say which of their texts quote the data. Its messages are known, so we can."""
+"""Finds the data in a result of the first release, which does not mark it, by the known wording of its messages."""
 
 import re
 from dataclasses import replace
 
-from diagnose.privacy.texts import HIDDEN, with_texts
+from diagnose.privacy.texts import HIDDEN, all_pictures, with_texts
 from diagnose.records.result import Result
 from diagnose.secrets.forms import MASK
 
@@ -48,7 +48,7 @@ def with_data_noted(result: Result) -> Result:
         finding.evidence |= {name: HIDDEN for name in _LABELS if name in finding.evidence}
         if finding.fix and finding.code == "labels-out-of-range":
             reworded |= {each: _SUBTRACTED.sub(rf"\1{HIDDEN}", each) for each in (finding.fix.diff, result.diff)}
-    for row in (row for each in (result, result.fixed) if each for row in each.pictures.example):
+    for row in (row for pictures in all_pictures(result) for row in pictures.example):
         for token in row.tokens:
             token.kind = "label" if row.name == "label" else "special" if _SPECIAL.fullmatch(token.text) else token.kind
     return replace(result, without_data=reworded)

@@ -11,7 +11,8 @@ from diagnose.records.evidence import Evidence, Quotation, Stop
 from diagnose.secrets import shared_start
 
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception|Invalid): (.+)", re.DOTALL)
-_NO_QUOTATIONS = ("output", "example", "objections")  # The first two are seen to apart, and the last are of settings.
+# The output and the example row are handled separately, and objections quote only settings.
+_SKIPPED_FIELDS = ("output", "example", "objections")
 _ANCHOR = 32  # So many characters in a row are no coincidence.
 _OPENS_A_QUOTATION = ("'", '"', "`", "(", ": ", ", ")
 
@@ -23,7 +24,7 @@ def _parts(value: Any) -> Iterator[Stop | str]:
         for each in value:
             yield from _parts(each)
     elif is_dataclass(value) and not isinstance(value, Quotation):
-        yield from _parts([each for name, each in vars(value).items() if name not in _NO_QUOTATIONS])
+        yield from _parts([each for name, each in vars(value).items() if name not in _SKIPPED_FIELDS])
 
 
 def _undescribed(part: Stop | str) -> str | None:

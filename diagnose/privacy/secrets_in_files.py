@@ -50,7 +50,8 @@ def _in_settings(name: str, value: Any) -> Iterator[tuple[str, str]]:
 def _in_lines(path: Path) -> Iterator[str]:
     for name, _, value in _SETTING_LINE.findall(path.read_text(errors="replace")):
         yield from secrets_in(value)
-        yield from [value] * is_secret(name, value, is_variable=True)
+        if is_secret(name, value, is_variable=True):
+            yield value
 
 
 def _name(node: ast.expr | None) -> str:

@@ -10,9 +10,10 @@ from dataclasses import replace
 from itertools import groupby
 
 from diagnose.jobs.job import Job
+from diagnose.privacy.diffs import changed_in_place, is_diff
 from diagnose.privacy.literals import data_as_written
 from diagnose.privacy.quotations import evidence_of, forms_of, places_of, quotations_of
-from diagnose.privacy.texts import HIDDEN, changed_in_place, is_diff, with_texts
+from diagnose.privacy.texts import HIDDEN, all_pictures, with_texts
 from diagnose.privacy.wording import Span, Wording
 from diagnose.probe import Case
 from diagnose.records.data_values import CLOSING, OPENING
@@ -66,9 +67,7 @@ class DataSorter:
         """The Result with its texts in full, and with `without_data`."""
         written = {each for source in self._job.sources.values() for each in data_as_written(source)}
         code = {line.text for finding in result.findings for line in finding.excerpt}
-        stacks = (
-            stack for each in (result, result.fixed, result.written) if each for stack in each.pictures.host_stacks
-        )
+        stacks = (stack for pictures in all_pictures(result) for stack in pictures.host_stacks)
         code |= {frame.source for stack in stacks for frame in stack.frames}
         if any(MASK in line for line in code):  # Quoted lines have lost their secrets already.
             written |= set(map(redact, written))
@@ -114,7 +113,7 @@ class DataSorter:
 
 
 def _quoted_numbers(result: Result) -> Iterator[str]:
-    """Any code holds a 0 or a 1."""
+    """The numbers of the data that findings quote, but for 0 and 1, which any code holds."""
     for finding in result.findings:
         yield from (each for each in _MARKED.findall(f"{finding.message} {finding.evidence}") if each not in ("0", "1"))
 

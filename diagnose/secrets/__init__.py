@@ -50,7 +50,7 @@ def _in_variable(name: str, value: str) -> tuple[str, ...]:
 def _spellings(secret: str) -> set[str]:
     """As messages, URLs and shells write it. A key of several lines is also quoted line by line."""
     whole = {secret, " ".join(secret.split()), repr(secret)[1:-1], json.dumps(secret)[1:-1], shlex.quote(secret)[1:-1]}
-    whole.discard(secret[1:-1])
+    whole.discard(secret[1:-1])  # What is left where `shlex` added no quotes.
     whole.add(quote(secret, safe="", errors="replace"))
     lines = {line.strip() for line in secret.splitlines() if len(line.strip()) > _LONGEST_WORD}
     return {each for each in whole | lines if len(each) >= _SHORTEST}

@@ -7,7 +7,7 @@ from diagnose.secrets.names import is_secret, looks_random
 
 MASK = "***"
 
-_MOST_OF_A_NAME = 32
+_MOST_VALUES_OF_A_NAME = 32
 
 # In each, the group is the secret.
 _FORMS = tuple(
@@ -87,4 +87,4 @@ def without_columns(named: Iterable[tuple[str, str]]) -> Iterator[str]:
     values: dict[str, set[str]] = {}
     for name, value in named:
         values.setdefault(name, set()).add(value)
-    return (value for each in values.values() if len(each) <= _MOST_OF_A_NAME for value in each - {MASK})
+    return (value for each in values.values() if len(each) <= _MOST_VALUES_OF_A_NAME for value in each - {MASK})

@@ -11,8 +11,8 @@ from diagnose.cli.app import run
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import unified_diff
 from diagnose.privacy import shareable
+from diagnose.privacy.diffs import changed_in_place
 from diagnose.privacy.sorting import DataSorter
-from diagnose.privacy.texts import changed_in_place
 from diagnose.probe import Case
 from diagnose.records import saved
 from diagnose.records.evidence import Evidence, Objection, Quotation
