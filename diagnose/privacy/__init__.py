@@ -7,7 +7,6 @@ from diagnose.privacy import first_release
 from diagnose.privacy.diffs import changed_in_place
 from diagnose.privacy.texts import all_pictures, with_texts
 from diagnose.records.errors import UsageError
-from diagnose.records.pictures import Pictures
 from diagnose.records.result import Finding, Fix, Result
 from diagnose.secrets import redact
 

@@ -210,7 +210,7 @@ class Forecast:
         return sorted(found, key=lambda each: -each[0])
 
     def too_much_with_model(self, without: Collection[str] | None = None) -> list[tuple[int, Part]]:
-        """The stretches of `with_model` that may not fit, even if the other causes are cured, and in which the model matters."""
+        """Those of `with_model` in which the model matters, and that may not fit with the other causes cured."""
         ram, without = self.study.ram, set(self.causes) - {MODEL} if without is None else without
         return [
             (need, part)
