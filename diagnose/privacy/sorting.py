@@ -10,9 +10,10 @@ from dataclasses import replace
 from itertools import groupby
 
 from diagnose.jobs.job import Job
+from diagnose.privacy.diffs import changed_in_place, is_diff
 from diagnose.privacy.literals import data_as_written
 from diagnose.privacy.quotations import evidence_of, forms_of, places_of, quotations_of
-from diagnose.privacy.texts import HIDDEN, changed_in_place, is_diff, with_texts
+from diagnose.privacy.texts import HIDDEN, all_pictures, with_texts
 from diagnose.privacy.wording import Span, Wording
 from diagnose.probe import Case
 from diagnose.records.data_values import CLOSING, OPENING
@@ -36,13 +37,10 @@ class DataSorter:
         self._wording = Wording(job)
         self._quotations: dict[str, Quotation] = {}
         self._values: dict[str, list[Span]] = {}
-        self._names: set[str] = set()  # Of columns and scores, where the data gave them.
+        self._names: set[str] = set()  # Of columns, scores and keywords, where the data gave them.
 
     def see(self, case: Case) -> None:
         """Call with every rehearsal that a text of the Result may come from."""
-        for quotation in quotations_of(case):
-            for form, whole in forms_of(quotation).items():
-                self._quotations.setdefault(form, whole)
         for run in (run for evidence in evidence_of(case) for run in evidence.runs):
             keys = (key for evaluation in run.evaluations for key in evaluation.keys or ())
             self._names.update(
@@ -51,6 +49,15 @@ class DataSorter:
             columns = [each.name for each in run.trainer.columns] if run.trainer else []
             if any(len(name.split()) > 2 for name in columns):  # A file without a header lends them its first row.
                 self._names.update(name for name in columns if name not in self._wording.names)
+            else:
+                self._wording.columns.update(columns)
+        for quotation in quotations_of(case):
+            for form, whole in forms_of(quotation).items():
+                self._quotations.setdefault(form, whole)
+            # A rule may repeat a keyword in a sentence of its own.
+            self._names.update(
+                each[1] for each in self._wording.names_from_data(quotation) if re.fullmatch(r"\w+", each[1])
+            )
 
     def _names_a_class(self, key: str) -> bool:
         words = [word for word in re.findall(r"[^\W\d_]+", key) if not _OF_A_METRIC.fullmatch(word)]
@@ -60,9 +67,7 @@ class DataSorter:
         """The Result with its texts in full, and with `without_data`."""
         written = {each for source in self._job.sources.values() for each in data_as_written(source)}
         code = {line.text for finding in result.findings for line in finding.excerpt}
-        stacks = (
-            stack for each in (result, result.fixed, result.written) if each for stack in each.pictures.host_stacks
-        )
+        stacks = (stack for pictures in all_pictures(result) for stack in pictures.host_stacks)
         code |= {frame.source for stack in stacks for frame in stack.frames}
         if any(MASK in line for line in code):  # Quoted lines have lost their secrets already.
             written |= set(map(redact, written))
@@ -108,7 +113,7 @@ class DataSorter:
 
 
 def _quoted_numbers(result: Result) -> Iterator[str]:
-    """Any code holds a 0 or a 1."""
+    """The numbers of the data that findings quote, but for 0 and 1, which any code holds."""
     for finding in result.findings:
         yield from (each for each in _MARKED.findall(f"{finding.message} {finding.evidence}") if each not in ("0", "1"))
 
