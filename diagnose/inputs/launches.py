@@ -11,6 +11,7 @@ from pathlib import Path
 from diagnose.inputs.configs import recipe_job, with_option_files
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import read_config
+from diagnose.jobs.files import read_file
 from diagnose.jobs.job import Job, read_source, script_job
 from diagnose.jobs.launching import shell, slurm
 from diagnose.jobs.launching.launchers import is_launch, program_of, unwrapped
@@ -76,16 +77,7 @@ def typed_python(arguments: Sequence[str], cwd: Path) -> str | None:
 def _shell_script(name: str, outer: Start, own: CommandLine) -> ShellScript:
     name, line = _without_line(name, outer.cwd)
     path = Path(os.path.realpath(outer.cwd / name))
-    try:
-        if not path.is_file():
-            raise UsageError(
-                f"{name} {'is not a regular file' if path.exists() else 'does not exist'}. Check its path."
-            )
-        if path.stat().st_size > shell.MAX_BYTES:
-            raise UsageError(f"{name} is over {shell.MAX_BYTES >> 10} KiB. Give its launch command after `--`.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{name} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    raw = read_file(path, name, shell.MAX_BYTES, "Give its launch command after `--`.")
     return ShellScript(path, raw, outer, own).choose(line, _trains)
 
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from diagnose.jobs.files import likely_mistake, read_file
 from diagnose.jobs.json_spans import Span, members
 from diagnose.jobs.source import Edit, Source, splice
 from diagnose.records.errors import UsageError
@@ -77,7 +78,7 @@ class ConfigFile(Source):
 
     def _too_many(self) -> UsageError:
         return UsageError(
-            f"{self.path.name} holds over {MAX_VALUES:,} values, counting aliases in full, which no config does. "
+            f"{self.path.name} holds over {MAX_VALUES:,} values, with aliases counted in full. "
             "Give a plain file of settings."
         )
 
@@ -93,14 +94,15 @@ class ConfigFile(Source):
         if level:
             raise self._too_deep()
 
-    def _invalid(self, form: str, problem: object) -> UsageError:
-        return UsageError(f"{self.path.name} is not valid {form}: {str(problem)[:300]}. Correct that first.")
+    def _invalid(self, form: str, problem: object, text: str = "") -> UsageError:
+        advice = likely_mistake(text, is_json=form == "JSON") or "Correct that first."
+        return UsageError(f"{self.path.name} is not valid {form}: {str(problem)[:300]}. {advice}")
 
     def _parse(self, text: str) -> Any:
         try:
             return json.loads(text)
         except ValueError as error:
-            raise self._invalid("JSON", error) from None
+            raise self._invalid("JSON", error, text) from None
 
     @cached_property
     def code(self) -> str:
@@ -196,16 +198,9 @@ class ConfigFile(Source):
 
 
 def read_config(path: Path, name: str) -> ConfigFile:
-    try:
-        if not path.is_file():
-            raise UsageError(
-                f"{name} {'is not a regular file' if path.exists() else 'does not exist'}. Check its path."
-            )
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{name} is over {MAX_BYTES >> 20} MiB, which no config is. Give the config file itself.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{name} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    raw = read_file(path, name, MAX_BYTES, "No config is that large. Give the config file itself.")
+    if not raw.strip():
+        raise UsageError(f"{name} is empty. Give the file that holds the settings.")
     if path.suffix.lower() == ".json":
         return ConfigFile(path.resolve(), raw)
     # Their libraries are slow to import, and few checks need them.

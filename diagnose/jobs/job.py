@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, KeyPath
+from diagnose.jobs.files import read_file
 from diagnose.jobs.launching.start import Start
-from diagnose.jobs.modules import absolute_module as absolute_module
 from diagnose.jobs.modules import implied_module, own_modules, with_parents
 from diagnose.jobs.modules import imported_modules as imported_modules
 from diagnose.jobs.notebook import Notebook
@@ -139,18 +139,12 @@ def script_job(
 
 
 def read_source(path: Path, name: str) -> Source:
-    try:
-        if not path.is_file():
-            problem = "is not a regular file" if path.exists() else "does not exist"
-            hint = " A script's own arguments go after `--`." if not path.suffix and not path.exists() else ""
-            raise UsageError(f"{name} {problem}. Give the path of a .py or .ipynb file.{hint}")
-        if path.suffix.lower() in SUFFIXES:
-            raise UsageError(f"{name} is a config file, which only `diagnose check` takes. Give a script or notebook.")
-        if path.stat().st_size > _MAX_BYTES:
-            raise UsageError(f"{name} is over {_MAX_BYTES >> 20} MiB. Give a script, or clear the notebook's outputs.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{name} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    if path.suffix.lower() in SUFFIXES:
+        raise UsageError(f"{name} is a config file, which only `diagnose check` takes. Give a script or notebook.")
+    if_absent = "Give the path of a .py or .ipynb file."
+    if not path.suffix and not os.path.exists(path):
+        if_absent += " A script's own arguments go after `--`."
+    raw = read_file(path, name, _MAX_BYTES, "Give a script, or clear the notebook's outputs.", if_absent)
     if not raw.strip():
         raise UsageError(f"{name} is empty. Give the script or notebook that trains.")
     return (Notebook if path.suffix.lower() == ".ipynb" else Source)(path, raw)

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from diagnose.jobs.files import likely_mistake
 from diagnose.jobs.json_spans import children, members
 from diagnose.jobs.magics import mask_cell, mask_damaged, syntax_error
 from diagnose.jobs.source import Damage, Edit, Source, splice, split_lines, unified_diff
@@ -44,7 +45,9 @@ class Notebook(Source):
                 if cell["cell_type"] == "code"
             ]
         except (UnicodeError, json.JSONDecodeError, RecursionError) as error:
-            raise UsageError(f"{self.path.name} is not valid JSON ({error}). Open and save it in Jupyter.") from None
+            mistake = likely_mistake(error.doc, is_json=True) if isinstance(error, json.JSONDecodeError) else None
+            advice = mistake or "Open and save it in Jupyter."
+            raise UsageError(f"{self.path.name} is not valid JSON ({error}). {advice}") from None
         except (KeyError, TypeError, ValueError, IndexError):
             raise UsageError(f"{self.path.name} is not a version 4 notebook. Open and save it in Jupyter.") from None
         return "".join(cell.terminated for cell in self._cells)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from diagnose.jobs.job import Job, absolute_module
+from diagnose.jobs.job import Job
+from diagnose.jobs.modules import absolute_module
 from diagnose.jobs.source import Source
 from diagnose.records.evidence import Built, Site
 

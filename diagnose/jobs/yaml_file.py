@@ -10,10 +10,13 @@ from typing import Any
 import yaml
 
 from diagnose.jobs.config_file import MAX_DEPTH, MAX_VALUES, ConfigFile, KeyPath
+from diagnose.jobs.files import NO_BREAK_SPACE_ADVICE
 from diagnose.jobs.json_spans import Span
 from diagnose.jobs.source import Edit
 
 _ANCHOR = re.compile(r"&\S+\s*")
+# YAML takes a no-break space for a letter, so one that stands for indentation silently moves or renames a key.
+_NO_BREAK_SPACE = re.compile(r"\A-?\xa0|:\xa0|\xa0\Z")
 
 
 @dataclass
@@ -66,11 +69,11 @@ class YamlFile(ConfigFile):
             parts = ((error.context, error.context_mark), (error.problem, error.problem_mark))
             problem = ", ".join(f"{what} (line {at.line + 1})" if at else what for what, at in parts if what)
             hint = ". Indent with spaces" if "'\\t'" in problem else ""
-            raise self._invalid("YAML", problem + hint) from None
+            raise self._invalid("YAML", problem + hint, text) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise self._invalid("YAML", f"{error.reason} (line {line})") from None
-        except (ValueError, TypeError, LookupError, AttributeError) as error:  # A value that belies its tag.
+        except (ValueError, TypeError, LookupError, AttributeError) as error:  # A value that does not fit its tag.
             raise self._invalid("YAML", error) from None
 
     def _read(self, text: str, event: Any, events: Iterator[Any], depth: int) -> _Node:
@@ -87,6 +90,9 @@ class YamlFile(ConfigFile):
         if self._count > 2 * MAX_VALUES:  # Keys count too.
             raise self._too_many()
         if isinstance(event, yaml.ScalarEvent):
+            if not event.style and (found := _NO_BREAK_SPACE.search(text[node.start : node.end])):
+                line = text.count("\n", 0, node.start + found.start()) + 1
+                raise UsageError(f"{self.path.name}: Line {line} {NO_BREAK_SPACE_ADVICE}.")
             node.text, node.end = event.value, node.start + len(text[node.start : node.end].rstrip())
         elif isinstance(event, yaml.CollectionStartEvent):
             node.is_block, node.is_mapping = not event.flow_style, isinstance(event, yaml.MappingStartEvent)

@@ -136,3 +136,31 @@ def test_an_ipu_job_takes_its_own_configs_along_and_no_stand_in(tmp_path):
     job = load_input("train.py", ["--ipu_config_name=given"], tmp_path, stand_ins=[str(tmp_path / "stand-in")])
 
     assert {Path(file).parent.name for file in job.configs} == {"own", "given"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", " \n", "a.json is empty"),
+        ("a.json", '{"a": "x, ]",\n "b": 1,\n}', "Line 2 has a comma before a closing bracket"),
+        ("a.json", '{"a": "x, //y",\n "b": 1, // why\n "c": 2}', "Line 2 holds a comment"),
+        ("a.json", '{"a": "\xa0",\n\xa0"b": 1}', "Line 2 holds a no-break space"),
+        ("a.yaml", "```yaml\na: 1\n```", "Line 1 is a Markdown code fence"),
+        ("a.yaml", "# a\xa0remark\na:\xa01\nb: 2", "Line 2 holds a no-break space"),
+        ("a.yaml", "lora:\n\xa0\xa0r: 16", "Line 2 holds a no-break space"),
+        ("a.yaml", "lora:\n  r:\xa016", "Line 2 holds a no-break space"),
+        ("a.toml", "a = 1\n<<<<<<< HEAD\nb = 2", "Line 2 starts a merge conflict"),
+        ("a.toml", "a =\xa01", "Line 1 holds a no-break space"),
+    ],
+)
+def test_what_copying_and_merging_leave_behind_is_named(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content.encode())
+
+    with pytest.raises(UsageError, match=message):
+        read_config(tmp_path / name, name)
+
+
+def test_a_no_break_space_may_stand_in_text():
+    text = 'a: "\xa0x"\nb: 10\xa0km  # \xa0\n'
+
+    assert YamlFile(Path("a.yaml"), text.encode()).values == {"a": "\xa0x", "b": "10\xa0km"}

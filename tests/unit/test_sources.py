@@ -26,6 +26,8 @@ from support.files import notebook
         ("a.py", b"x = 1\ndef f(:", r"not valid Python.*line 2"),
         ("a.py", b"x = 1\nreturn x", r"not valid Python.*line 2"),
         ("a.ipynb", b'{"cells": [', "not valid JSON"),
+        ("a.ipynb", b"\n<!DOCTYPE html>\n<html>", "web page. Download the raw file"),
+        ("a.ipynb", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.ipynb", b"[1]", "not a version 4 notebook"),
         ("a.ipynb", notebook("md: a", "", "y = 2\nz = = 3").encode(), "cell 3, line 2"),
         ("a.yaml", b"a: 1", "config file"),
