@@ -11,10 +11,10 @@ SIZE_CONFIG = "__diagnose_size_config__"  # A builtin in an outline.
 LAZY_ANNOTATIONS = "#from __future__ import annotations"
 
 _PYTHON_CELLS = {"time", "timeit", "capture", "prun", "memit"}
-_LINE_MAGIC = re.compile(r"(?P<indent>[ \t]*)(?P<target>[\w, ]+=\s*)?(?P<magic>[%!].*)")
-_HELP = re.compile(r"[ \t]*(\?+[\w.]+|[\w.]+\?+)\s*$")
-_TOP_LEVEL_NAME = re.compile(r"^(?:(?:def|class) (\w+)|(\w+) *=(?!=))", re.MULTILINE)
-_BARE_MAGIC = re.compile(r"[ \t]*(pip|conda|cd|ls|mkdir|rm|cat|env)\s")
+_LINE_MAGIC = re.compile(r"\s*(?P<target>[\w, ]+=\s*)?(?P<magic>[%!].*)")
+_HELP = re.compile(r"\s*(\?+[\w.]+|[\w.]+\?+)\s*$")
+_TOP_LEVEL_NAME = re.compile(r"^\f*(?:(?:def|class) (\w+)|(\w+) *=(?!=))", re.MULTILINE)
+_BARE_MAGIC = re.compile(r"\s*(pip|conda|cd|ls|mkdir|rm|cat|env)\s")
 
 
 def parse(code: str) -> ast.Module:
@@ -45,13 +45,23 @@ def mask_cell(lines: list[str]) -> list[str]:
     """Mask one notebook cell, which may start with a cell magic."""
     # Any cell may start with this, and the middle of a module may not. It becomes a compiler flag instead.
     lines = [f"#{line}" if line.startswith("from __future__ import") else line for line in lines]
-    first = next((n for n, line in enumerate(lines) if line.strip() and not line.startswith("#")), None)
-    if first is None or not lines[first].startswith("%%"):
+    first = next((n for n, line in enumerate(lines) if line.strip() and not line.lstrip().startswith("#")), None)
+    if first is None:
+        return lines
+    lines = _without_indent(lines, first)
+    if not lines[first].lstrip().startswith("%%"):
         return mask_magics(lines)
-    header, body = lines[first][2:].strip(), lines[first + 1 :]
+    header, body = lines[first].strip()[2:].strip(), lines[first + 1 :]
     if header.partition(" ")[0] in _PYTHON_CELLS:
         return [*lines[:first], "\n", *mask_magics(body)]
-    return [*lines[:first], f"{HOOK}.cell_magic({header!r}, {''.join(body)!r})\n", *["\n"] * len(body)]
+    text = "".join(line.lstrip("\f") for line in body)
+    return [*lines[:first], f"{HOOK}.cell_magic({header!r}, {text!r})\n", *["\n"] * len(body)]
+
+
+def _without_indent(lines: list[str], first: int) -> list[str]:
+    """IPython takes the first line's indent off every line. Python ignores leading form feeds, so columns stay."""
+    indent = lines[first].removesuffix(lines[first].lstrip(" \t"))
+    return ["\f" * len(indent) + line[len(indent) :] if line.startswith(indent) else line for line in lines]
 
 
 def mask_magics(lines: list[str]) -> list[str]:

@@ -1,3 +1,4 @@
+import ast
 import json
 from pathlib import Path
 
@@ -6,9 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagnose.fixes.apply import NotWritten, write_job
+from diagnose.fixes.editor import Editor
 from diagnose.fixes.patch import Patch
 from diagnose.jobs.job import Job, load_job
 from diagnose.jobs.notebook import Notebook
+from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit, Source
 from diagnose.records.errors import UsageError
 from diagnose.records.evidence import Site
@@ -124,3 +127,14 @@ def test_a_file_that_changed_meanwhile_is_not_overwritten(make_job, tmp_path):
         write_job(job, job.edited([Edit(str(job.entry.path), 4, 5, "2")]))
 
     assert [path.read_text() for path in tmp_path.iterdir()] == ["newer"]
+
+
+def test_an_indented_cell_runs_as_in_ipython_and_keeps_its_columns(make_job):
+    cells = " !pip install x\nimport os", "  # why\n  if os:\n      size = 8\n  print(size)", " %%time\n y = 1"
+    job = make_job(notebook(*cells), name="a.ipynb")
+    program = Program(job)
+
+    edited = job.edited(Editor(program).replace(program.nodes(ast.If)[0].body[0].value, "4")).entry
+
+    assert (job.entry.damage, len(job.entry.tree.body)) == ([], 5)
+    assert edited.text == job.entry.text.replace("8", "4")
