@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from diagnose.jobs.config_file import value_at, with_value
 from diagnose.records.sharding import Launch, Precision, Sharding
 
 Values = Mapping[str, Any]
@@ -104,7 +105,7 @@ def from_deepspeed(values: Values) -> Sharding:
     zero = {"stage": 1} if values.get("zero_optimization") is True else _section(values, "zero_optimization")
     extensions = [f"`{key}`" for key in _ZERO_EXTENSIONS if _flag(zero, key)]
     extensions += [
-        f"`{key}`" for key in ("zero_hpz_partition_size", "mics_shard_size") if zero.get(key, 1) not in (1, -1)
+        f"`{key}`" for key in ("zero_hpz_partition_size", "mics_shard_size") if _text(zero, key, 1) not in ("1", "-1")
     ]
     extensions += [f"`{key}`" for key in ("tensor_parallel", "pipeline", "sequence_parallel_size") if values.get(key)]
     sharding = Sharding(
@@ -171,7 +172,8 @@ def from_fsdp_arguments(fsdp: Any, config: Values, default_version: int) -> Shar
 
 
 def from_accelerate(values: Values) -> Launch:
-    written = {"distributed_type": values.get("distributed_type") or "NO"}  # YAML reads a bare NO as false.
+    # YAML reads a bare NO as false.
+    written = {key: values.get(key) or "no" for key in ("distributed_type", "mixed_precision")}
     kind = _choice(written, "distributed_type", ("NO", "MULTI_GPU", "MULTI_CPU", "FSDP", "DEEPSPEED"), "NO")
     sharding, file = Sharding(), None
     if kind == "FSDP":
@@ -184,16 +186,30 @@ def from_accelerate(values: Values) -> Launch:
         keys = ("offload_optimizer_device", "offload_param_device")
         sharding = _with_offload(sharding, *(_choice(own, key, ("none", "cpu", "nvme"), "none") for key in keys))
     parallel = _section(values, "parallelism_config")
-    others = [f"`{key}`" for key in parallel if "dp_shard" not in key and key.endswith("_size") and parallel[key] != 1]
+    sizes = [key for key in parallel if key.endswith("_size") and "dp_shard" not in key]
+    others = [f"`{key}`" for key in sizes if _text(parallel, key, 1) != "1"]
+    mixed = _choice(written, "mixed_precision", ("no", "bf16", "fp16", "fp8"), "no")
     precisions: dict[str, Precision] = {"bf16": "bf16", "fp16": "fp16", "fp8": "bf16"}
-    precision = precisions.get(_text(values, "mixed_precision", "no"))
-    others += ["fp8"] * (_text(values, "mixed_precision", "no") == "fp8")
+    others += ["fp8"] * (mixed == "fp8")
     return Launch(
-        replace(sharding, precision=precision, unmodelled=(*sharding.unmodelled, *others)),
+        replace(sharding, precision=precisions.get(mixed), unmodelled=(*sharding.unmodelled, *others)),
         _number(values, "num_processes", 1, 1, 4096) if "num_processes" in values else 1 if kind == "NO" else None,
         _number(values, "num_machines", 1, 1, 4096),
         str(file) if file else None,
     )
+
+
+def _filled_in(deepspeed: Values, own: Values) -> Values:
+    """accelerate puts its own settings in the place of a DeepSpeed file's "auto"."""
+    settings = {
+        ("zero_optimization", "stage"): _number(own, "zero_stage", 2, most=3),
+        ("zero_optimization", "offload_optimizer", "device"): _text(own, "offload_optimizer_device", "none"),
+        ("zero_optimization", "offload_param", "device"): _text(own, "offload_param_device", "none"),
+    }
+    for path, value in settings.items():
+        if value_at(deepspeed, path) == "auto":
+            deepspeed = with_value(deepspeed, path, value)
+    return deepspeed
 
 
 def launch_of(values: Values, deepspeed: Values | None = None) -> Launch:
@@ -203,5 +219,5 @@ def launch_of(values: Values, deepspeed: Values | None = None) -> Launch:
     launch = from_accelerate(values)
     if deepspeed is None:
         return launch
-    named, own = from_deepspeed(deepspeed), launch.sharding
+    named, own = from_deepspeed(_filled_in(deepspeed, _section(values, "deepspeed_config"))), launch.sharding
     return replace(launch, sharding=replace(named, precision=named.precision or own.precision))

@@ -123,6 +123,7 @@ def test_accelerate_configs(text, words, processes, precision, launched):
         ("learning_rate: 1", "a.yaml", "neither an accelerate config nor DeepSpeed's"),
         ("distributed_type: [", "a.yaml", "not valid YAML.*line 1"),
         ("- 1", "a.yaml", "no mapping"),
+        ("distributed_type: NO\nmixed_precision: bfloat16", "a.yaml", "`mixed_precision` must be one of no, bf16"),
         ("distributed_type: XLA", "a.yaml", "`distributed_type` must be one of"),
         ("distributed_type: FSDP\nnum_processes: all", "a.yaml", "`num_processes` must be a whole number"),
         (
@@ -146,3 +147,20 @@ def test_what_changes_the_answer_and_is_not_modelled_is_listed(launched):
 
     assert parallel.unmodelled == ("`parallelism_config_tp_size`",)
     assert from_deepspeed({"zero_optimization": {"stage": 3, "zero_quantized_weights": True}}).unmodelled
+
+
+def test_a_quoted_size_of_one_splits_nothing(launched):
+    parallel = launched("distributed_type: FSDP\nparallelism_config: {parallelism_config_tp_size: '1'}").sharding
+
+    assert parallel.unmodelled == ()
+    assert from_deepspeed({"zero_optimization": {"stage": "3", "zero_hpz_partition_size": "1"}}).unmodelled == ()
+
+
+def test_accelerate_fills_in_what_a_deepspeed_file_leaves_on_auto(launched, tmp_path):
+    zero = {"stage": "auto", "offload_optimizer": {"device": "auto"}, "offload_param": {"device": "auto"}}
+    (tmp_path / "auto.json").write_text(json.dumps({"zero_optimization": zero}))
+    own = "{deepspeed_config_file: auto.json, zero_stage: 3, offload_optimizer_device: cpu}"
+
+    sharding = launched(f"distributed_type: DEEPSPEED\ndeepspeed_config: {own}").sharding
+
+    assert (sharding.stage, sharding.offloads_optimizer, sharding.offloads_weights) == (3, True, False)
