@@ -131,6 +131,17 @@ class Preparation:
     def _target(self, hardware: Hardware) -> Target | None:
         return choose_target(hardware.device, hardware.memory, hardware.torch_version, hardware.devices, self.cards)
 
+    def _in_config(self, job: Job) -> Hardware:
+        """The config's device is checked here, since it may be one of the user's own cards."""
+        if (recipe := recipe_of(job)) is None:
+            return Hardware()
+        try:
+            if device := recipe.plan.hardware.device:
+                choose_target(device, None, None, cards=self.cards)
+        except UsageError as error:
+            raise recipe.dialect.keys.error("device", str(error)) from None
+        return recipe.plan.hardware
+
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())
         words = [*overlays.values(), *self.given.words, *(word for pair in pairs for word in ("--substitute", pair))]
@@ -157,7 +168,7 @@ class Preparation:
         else:
             job = load_input(name, arguments, self.cwd, self.overrides, stand_ins, for_ipus=for_ipus, words=words)
         beside = Hardware("ipu", ipu_config=overlays["IPU"]) if "IPU" in overlays else Hardware()
-        named = recipe.plan.hardware if (recipe := recipe_of(job)) else Hardware()
+        named = self._in_config(job)
         hardware = self.given.over(beside.over(allocated_hardware(job.start).over(named.over(self.defaults))))
         if job.recipe and ((hardware.device or "").lower() == "ipu" or "IPU" in overlays):
             job = on_ipus(job, hardware.ipu_config)

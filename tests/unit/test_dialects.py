@@ -19,6 +19,7 @@ from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.program import Program
 from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.hardware import Hardware
+from diagnose.memory.device.own_cards import read_cards
 from diagnose.probe import Candidate, Problem
 from diagnose.records.errors import UsageError
 from diagnose.records.sizes import GIB
@@ -156,7 +157,8 @@ def test_a_file_as_people_save_it_gives_the_same_job(saved, read):
         ("model: m\ntraining:\n  max_steps: many", "job.yaml:3: `training.max_steps` must be a whole number"),
         ("model: m\ntraining:\n  learning_rate: 0,5", "job.yaml:3: .* must be a number, and is '0,5'"),
         ("model: m\ndevice:\n  memory: 24", "job.yaml:3: .*such as 24GiB"),
-        ("model: m\ndevice: t5", "job.yaml:2: No device is called 't5'"),
+        ("model: m\nlora.r: 16", "`lora.r` is written as one key. Put `r` inside a `lora` section"),
+        (AXOLOTL + "fsdp: [full_shard]\nfsdp_config: a.json", "job.yaml:4: `fsdp_config` must be a mapping"),
         ("model: m\ndata: [a]", "must be a mapping"),
         ("per_device_train_batch_size: 1", "names no model. Give one with --model"),
         ("name: a package", "no config that diagnose knows"),
@@ -317,3 +319,22 @@ def test_a_key_beside_a_finding_is_not_repeated(read, capsys):
     run(["check", "job.yaml", "--static"])
 
     assert "wandb_api_key: ***" in capsys.readouterr().out
+
+
+def test_a_config_may_name_a_card_of_the_users_own(read, tmp_path):
+    read("model: m\ndevice: office")
+    cards = read_cards({"office": {"like": "t4", "memory": "20GiB"}}, "pyproject.toml")
+
+    assert Preparation(tmp_path, cards=cards).prepare("job.yaml").target.memory == 20 * GIB
+    with pytest.raises(UsageError, match=r"job\.yaml:2: No device is called 'office'"):
+        Preparation(tmp_path).prepare("job.yaml")
+
+
+@pytest.mark.parametrize(("value", "adapts"), [("false", False), ("", False), ("{}", True), ("{r: 4}", True)])
+def test_lora_false_trains_the_whole_model(value, adapts, read):
+    assert bool(read(f"model: m\nlora: {value}").recipe.plan.lora) is adapts
+
+
+@pytest.mark.parametrize("key", ["activation_offloading", "process_reward_model", "fsdp"])
+def test_a_switch_that_is_false_as_text_is_off(key, read):
+    assert read(AXOLOTL, arguments=[f"--{key}", "false"]).entry.text == read(AXOLOTL).entry.text

@@ -84,8 +84,8 @@ class Axolotl(Dialect):
 
     def plan(self) -> Plan:
         keys = self.keys
-        if keys.peek("process_reward_model") or (keys.peek("rl") and keys.text("rl") not in _METHODS):
-            key = "process_reward_model" if keys.peek("process_reward_model") else "rl"
+        if keys.is_on("process_reward_model") or (keys.is_on("rl") and keys.text("rl") not in _METHODS):
+            key = "process_reward_model" if keys.is_on("process_reward_model") else "rl"
             raise self.refuse(key, f"fine-tuning, pretraining, `reward_model` and `rl` with {', '.join(_METHODS)}")
         plan = Plan(self.model(), read_arguments(keys, only=_PASSED_ON), "causal-lm")
         plan.revision, plan.tokenizer = keys.text("revision_of_model"), keys.text("tokenizer_config")
@@ -128,16 +128,16 @@ class Axolotl(Dialect):
             plan.savings.append("gradient_checkpointing")
         else:
             arguments["gradient_checkpointing"] = keys.flag("gradient_checkpointing")
-        if keys.peek("activation_offloading") and not arguments["gradient_checkpointing"]:
+        if keys.is_on("activation_offloading") and not arguments["gradient_checkpointing"]:
             raise keys.error(
                 "activation_offloading", "Axolotl offloads activations only with `gradient_checkpointing`."
             )
         if keys.get("tf32") != "auto" and keys.flag("tf32") and not (self.target and self.target.kind == "mps"):
             arguments["tf32"] = True
         arguments["gradient_checkpointing_kwargs"] = {"use_reentrant": False}
-        if keys.get("fsdp") or keys.inside("fsdp_config"):
+        if keys.inside("fsdp_config") or keys.is_on("fsdp"):
             arguments["fsdp"] = keys.get("fsdp") or True
-            given = {name.removeprefix("fsdp_"): value for name, value in keys.get("fsdp_config", {}).items()}
+            given = {name.removeprefix("fsdp_"): value for name, value in (keys.get("fsdp_config") or {}).items()}
             given["cpu_offload"] = given.pop("offload_params", None)  # Axolotl's own name for it.
             given = {name: value for name, value in given.items() if value is not None}
             arguments["fsdp_config"] = {"version": keys.whole("fsdp_version") or 1} | given

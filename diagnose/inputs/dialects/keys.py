@@ -31,6 +31,10 @@ def as_flag(value: Any) -> bool | None:
     return _FLAGS.get(str(value).strip().lower())
 
 
+def _is_on(value: Any) -> bool:
+    return bool(value) and as_flag(value) is not False
+
+
 def did_you_mean(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name.lower().replace("-", "_"), known, n=1)
     return f" Did you mean `{close[0]}`?" if close else ""
@@ -66,6 +70,10 @@ class Keys:
     def peek(self, key: str) -> Any:
         value = value_at(self.values, _path(key) if key else ())
         return None if value is REMOVED else value
+
+    def is_on(self, key: str) -> bool:
+        """It has a value that does not say false. The command line gives every value as text."""
+        return _is_on(self.peek(key))
 
     def get(self, key: str, default: Any = None) -> Any:
         self._read.add(_path(key))
@@ -141,7 +149,7 @@ class Keys:
         holder = value_at(self.values, path)
         for name, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
             here = (*path, str(name))
-            if here in self._read or not value or as_flag(value) is False:
+            if here in self._read or not _is_on(value):
                 continue
             if isinstance(value, dict | list) and any(each[: len(here)] == here for each in self._read):
                 yield from self.unread(here)

@@ -61,7 +61,7 @@ class LlamaFactory(_Factory):
         arguments = read_arguments(keys, with_former=False)
         plan = Plan(self.model(), arguments, "causal-lm", revision=keys.text("model_revision"))
         plan.evaluates_after = bool(arguments.get("do_eval"))
-        if keys.peek("compute_accuracy") or keys.peek("predict_with_generate"):
+        if keys.is_on("compute_accuracy") or keys.is_on("predict_with_generate"):
             plan.assumptions += without_own_metrics(arguments)
         asked = [arguments.pop(name, False) for name in _CHECKPOINTING]
         arguments["gradient_checkpointing"] = not keys.flag("disable_gradient_checkpointing") or any(asked)
@@ -127,8 +127,7 @@ class LlamaFactory(_Factory):
         registry, problem = self._registry(file)
         sources = []
         for name in keys.names(key):
-            entry = registry.get(name) if isinstance(registry.get(name), dict) else {}
-            assert isinstance(entry, dict)
+            entry = registry[name] if isinstance(registry.get(name), dict) else {}
             path = entry.get("hf_hub_url") or (entry.get("file_name") and os.path.join(folder, str(entry["file_name"])))
             if not path:
                 sources.append(DataSource(name, limit=limit, missing=problem or f"{file} gives no file or Hub name"))

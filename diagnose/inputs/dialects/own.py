@@ -8,7 +8,6 @@ from diagnose.inputs.dialects.dialect import DTYPES, Dialect, lora_options
 from diagnose.inputs.dialects.keys import did_you_mean
 from diagnose.inputs.dialects.plan import TRAINED_TASKS, Plan, eight_bits, four_bits
 from diagnose.jobs import libraries
-from diagnose.memory.device.choice import choose_target
 from diagnose.memory.device.hardware import Hardware
 from diagnose.records.data_sources import DataSource
 from diagnose.records.errors import UsageError
@@ -55,8 +54,7 @@ _REMARKS = ("$", "x-", ".")  # Such keys are free for `$schema` and for anchors.
 class Own(Dialect):
     NAME = "a diagnose config"
     KEYS: ClassVar = {
-        **{name: (name,) for name in ("model", "task", "dtype", "lora")},
-        "attention": ("attention",),
+        **{name: (name,) for name in ("model", "task", "dtype", "lora", "attention")},
         "bits": ("quantize",),
         "data": ("data.train", "data"),
         "held_out": ("data.eval", "data.eval_split", "data.eval_size"),
@@ -77,6 +75,9 @@ class Own(Dialect):
         allowed = {*known, *(self.section + name for name in former_arguments(TRAINING_ARGUMENTS))}
         sections = [name for name in ("lora", "data", "device") if not (name in SHORTHANDS and self._is_short(name))]
         written = [name for name in keys.inside("") if not name.startswith(_REMARKS) or keys.get(name) is None]
+        if dotted := next((name for name in written if "." in name and name in allowed), None):
+            section, _, name = dotted.partition(".")
+            raise keys.error(dotted, f"`{dotted}` is written as one key. Put `{name}` inside a `{section}` section.")
         written += [
             f"{each}.{name}" for each in sections + ["training"] * bool(arguments) for name in keys.inside(each)
         ]
@@ -100,18 +101,16 @@ class Own(Dialect):
     def _size(self, key: str) -> str | None:
         text = self.keys.text(key)
         try:
-            return text if text is None or parse_size(text) >= 0 else None
+            if text is not None:
+                parse_size(text)
         except UsageError as error:
             raise self.keys.error(key, f"`{key}`: {error}") from None
+        return text
 
     def _hardware(self) -> Hardware:
         keys = self.keys
         ipu_config = keys.text("device.ipu_config")
         name = self._main("device") or ("ipu" if ipu_config else None)
-        try:
-            choose_target(name or "cpu", None, None)
-        except UsageError as error:
-            raise keys.error("device", str(error)) from None
         memory, ram = self._size("device.memory"), self._size("device.ram")
         return Hardware(name, memory, keys.whole("device.count"), ram, keys.text("device.launcher"), ipu_config)
 
@@ -124,7 +123,7 @@ class Own(Dialect):
         plan.dtype, plan.attention = keys.choice("dtype", DTYPES), keys.text("attention")
         if bits := keys.choice("quantize", ("4", "8")):
             plan.quantization = four_bits(self._half(plan)) if bits == "4" else eight_bits()
-        if keys.is_written("lora") and keys.peek("lora") is not None:
+        if keys.peek("lora") == {} or keys.is_on("lora"):
             spelt = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "modules_to_save": "modules_to_save"}
             targets = keys.names("lora.target_modules")
             plan.lora = lora_options(keys, targets, {}, **{name: f"lora.{key}" for name, key in spelt.items()})

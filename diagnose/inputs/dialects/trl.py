@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, ClassVar, cast, get_args
+from typing import Any, ClassVar, get_args
 
 from diagnose.inputs.dialects.arguments import asks_for_evaluation, read_arguments
 from diagnose.inputs.dialects.dialect import DTYPES, Dialect, lora_options
@@ -18,6 +18,7 @@ _OWN_KEYS: dict[Method, tuple[str, ...]] = {
 _NOT_MODELLED = ("reward_model_path", "cpo_alpha", "teacher_model_name_or_path")
 OF_OTHER_TRAINERS = (*_NOT_MODELLED, *(key for keys in _OWN_KEYS.values() for key in keys))
 _MODELLED = "SFT, DPO, KTO, reward models, GRPO and RLOO"
+_BY_COMMAND: dict[str, Method] = {each.lower(): each for each in get_args(Method)}
 _CHATML = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}{{ eos_token }}\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -45,11 +46,7 @@ class Trl(Dialect):
         if other := next(filter(keys.is_written, _NOT_MODELLED), None):
             raise self.refuse(other, _MODELLED)
         if stage := keys.command.start.stage:
-            if (method := next((each for each in get_args(Method) if each.lower() == stage), None)) is None:
-                raise keys.error(
-                    "model_name_or_path", f"this is a job for {stage.upper()}. diagnose checks {_MODELLED}."
-                )
-            return cast(Method, method)
+            return _BY_COMMAND[stage]
         hints = set(
             re.findall("[a-z]+", f"{keys.file.path.name if keys.file else ''} {keys.peek('output_dir')}".lower())
         )
