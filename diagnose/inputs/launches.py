@@ -53,10 +53,9 @@ def _script_in(arguments: Sequence[str], cwd: Path) -> tuple[str, Start] | None:
     """Of a command such as `bash run.sh` or `sbatch job.sbatch`."""
     words, start = unwrapped(_outside(arguments), Start(cwd))
     if is_shell := program_of(words) in shell.SHELLS:
-        words = words[1:]
-        while words and words[0].text.startswith("-"):
-            if words.pop(0).text.endswith("c"):
-                raise UsageError("Give the command itself after `--`, without the shell and its -c.")
+        words, has_command = shell.shell_operands(words)
+        if has_command:
+            raise UsageError("Give the command itself after `--`, without the shell and its -c.")
     if words and (is_shell or (not is_launch(words) and is_shell_script(words[0].text, start.cwd))):
         return words[0].text, replace(start, arguments=words[1:])
     return None

@@ -174,3 +174,22 @@ def test_sbatch_gives_the_gpus_and_the_ram(read, tmp_path):
 )
 def test_slurms_spellings(options, field, value):
     assert getattr(allocation_of(directives(f"#SBATCH {options}")), field) == value
+
+
+@pytest.mark.parametrize("options", ["-euo pipefail", "--norc", "-x -o errexit"])
+def test_a_shells_own_options_are_passed_over(options, read, tmp_path):
+    (tmp_path / "inner.sh").write_text('python train.py "$@"\n')
+
+    typed = load_launch(None, ["bash", *options.split(), "inner.sh", "--a", "1"], tmp_path)
+
+    assert typed.arguments == read(f"bash {options} inner.sh --a 1").arguments == ("--a", "1")
+    assert read(f"bash {options} -l -c 'python train.py 2'").arguments == ("2",)
+
+
+@pytest.mark.parametrize(("on", "off"), [("-a", "+a"), ("-eu -o allexport", "+o allexport")])
+def test_set_a_exports_a_file_of_variables_whatever_its_comments_hold(on, off, read, tmp_path):
+    (tmp_path / "settings.env").write_bytes(b"# caf\xe9\nA=6\n")
+
+    job = read(f"set {on}\nsource settings.env\nset {off}\nB=1\npython train.py\n")
+
+    assert job.start.environment == {"A": "6"}

@@ -30,7 +30,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "!=": operator.ne,
 }
 
-Piece = tuple[Word, bool] | None  # With whether it is split at spaces. None parts two items of an array.
+Piece = tuple[Word, bool] | None  # With whether it is split at spaces. None separates two items of an array.
 
 
 def unknown(why: str) -> Word:
@@ -43,9 +43,10 @@ class Scope:
     variables: dict[str, list[Word]] = field(default_factory=dict)  # Each is an array, and "@" holds the arguments.
     exported: set[str] = field(default_factory=set)
     lost: str = ""  # Why the folder cannot be known, if so.
+    exports_all: bool = False  # After `set -a`.
 
     def copy(self) -> "Scope":
-        return Scope(self.cwd, dict(self.variables), set(self.exported), self.lost)
+        return replace(self, variables=dict(self.variables), exported=set(self.exported))
 
     def values(self, name: str) -> list[Word]:
         arguments = self.variables.get("@", [])
@@ -85,7 +86,10 @@ class Expander:
                 groups[-1].append(replace(piece[0], span=None if piece[1] else (0, 0)))  # A span marks it as quoted.
             else:
                 for found in re.finditer(r"(\s+)|\S+", piece[0].text):
-                    groups.append([]) if found[1] else groups[-1].append(piece[0].part(*found.span()))
+                    if found[1]:
+                        groups.append([])
+                    else:
+                        groups[-1].append(piece[0].part(*found.span()))
         words = [joined(group) for group in groups if any(each.text or each.span for each in group)]
         self.unset += [each.unset for group in groups for each in group if each.unset and not words]
         if len(words) == 1 and node.kind in ("word", "concatenation") and re.search(r"(?<![\\=])\*", node.text):
@@ -150,9 +154,9 @@ class Expander:
 
     def _expansion(self, node: Node) -> list[Word]:
         parts = node.children[1 : -1 if node.kind == "expansion" else None]
-        beyond = [unknown(f"diagnose does not work out {node.text.strip()[:40]}")]
+        unsupported = [unknown(f"diagnose does not work out {node.text.strip()[:40]}")]
         if not parts or parts[0].kind == "!":
-            return beyond
+            return unsupported
         if parts[0].kind == "#" and parts[1:]:
             _, values, is_array = self._lookup(parts[1])
             whole = joined(values)
@@ -173,14 +177,14 @@ class Expander:
         if sign == ":":
             bounds = [self.number(each) for each in rest if each.kind != ":"]
             if not bounds or any(each.unknown for each in bounds):
-                return beyond
+                return unsupported
             first, count = int(bounds[0].text) - (name == "@"), int(bounds[1].text) if bounds[1:] else None
             return values[first:][:count] if is_array else [value.part(first).part(0, count)]
         middle = next((number for number, each in enumerate(rest) if each.kind == "/"), len(rest))
         pattern, new = self.word(*rest[:middle]), self.word(*rest[middle + 1 :])
-        is_beyond = is_array or "$" in pattern.text or len(value.text) > _LONGEST_TO_MATCH
-        changed = None if is_beyond else _changed(value.text, sign, pattern.text, new.text)
-        return beyond if changed is None else [replace(Word.of(changed), unset="" if values else name)]
+        is_unsupported = is_array or "$" in pattern.text or len(value.text) > _LONGEST_TO_MATCH
+        changed = None if is_unsupported else _changed(value.text, sign, pattern.text, new.text)
+        return unsupported if changed is None else [replace(Word.of(changed), unset="" if values else name)]
 
     def number(self, node: Node) -> Word:
         try:
@@ -208,7 +212,7 @@ def _unescaped(word: Word, escapes: str) -> Word:
 
 
 def _changed(text: str, sign: str, pattern: str, new: str) -> str | None:
-    """As by `${text%pattern}` and its kin."""
+    """As by `${text%pattern}` and similar expansions."""
     if sign in ("#", "##", "%", "%%"):
         splits = [(text[:place], text[place:]) for place in range(len(text) + 1)]
         splits = splits if sign[0] == "#" else [(end, start) for start, end in reversed(splits)]

@@ -1,11 +1,13 @@
-"""Follows a shell script on paper, and lists the launch commands that it would reach."""
+"""Follows a shell script without running it, and lists the launch commands that it would reach."""
 
 import fnmatch
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from diagnose.jobs.launching import slurm, utilities
@@ -21,14 +23,14 @@ SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 MAX_BYTES = 2**18
 
 _MOST_STEPS, _MOST_TURNS, _DEEPEST = 20_000, 200, 12
-_QUESTIONS = ("grep", "command", "which", "type", "hash", "pgrep", "nvidia-smi", "read")
+_CONDITIONS = ("grep", "command", "which", "type", "hash", "pgrep", "nvidia-smi", "read")
 _BUILTINS = (
     *("exit", "return", "break", "continue", "true", ":", "false", "getopts", "test", "shift", "set", "read"),
     *("mapfile", "readarray", "cd", "pushd", "popd", "eval", "source", "."),
 )
 _STAND_INS = {"RANDOM": "0", "$": "1", "?": "0"}
 
-Truth = bool | None  # None cannot be known.
+Truth = bool | None  # None if it cannot be known.
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,23 @@ class _Jump(Exception):
 
 
 @contextmanager
-def _landing(*kinds: str) -> Iterator[None]:
+def _catching(*kinds: str) -> Iterator[None]:
     try:
         yield
     except _Jump as jump:
         if jump.args[0] not in kinds:
             raise
+
+
+def shell_operands(words: Sequence[Word]) -> tuple[list[Word], bool]:
+    """What follows a shell and its options, and whether the first of that is a command, as after `-c`."""
+    rest, is_command = list(words[1:]), False
+    while rest and rest[0].text.startswith(("-", "+")):
+        option = rest.pop(0).text
+        if not option.startswith("--"):
+            is_command |= "c" in option
+            del rest[: option.lower().count("o")]  # As in `-euo pipefail`.
+    return rest, is_command
 
 
 class Shell:
@@ -69,13 +82,14 @@ class Shell:
 
     def read(self, source: Word, path: Path, arguments: Sequence[Word]) -> None:
         """A file that runs as a process of its own."""
-        if asked := slurm.directives(source.text) | dict(self._start.slurm):
+        directives = slurm.directives(source.text)
+        if asked := directives | dict(self._start.slurm):
             self._start = replace(self._start, slurm=asked)
             for name, value in slurm.variables(asked, self._scope.cwd).items():
                 self._scope.variables[name] = [Word.of(value)]
-            self._scope.cwd = (self._scope.cwd / slurm.directives(source.text).get("chdir", "")).resolve()
+            self._scope.cwd = (self._scope.cwd / directives.get("chdir", "")).resolve()
         self._scope.variables |= {"@": list(arguments), "0": [Word.of(str(path))], "BASH_SOURCE": [Word.of(str(path))]}
-        with _landing("exit", "return", "break", "continue"):
+        with _catching("exit", "return", "break", "continue"):
             self._run(parse(source, path.name))
 
     @contextmanager
@@ -97,7 +111,7 @@ class Shell:
             self._scope.variables |= {key: [Word.of(value)] for key, value in start.environment.items()}
             self._scope.exported.update(start.environment)
         try:
-            with self._deeper(), _landing("exit"):
+            with self._deeper(), _catching("exit"):
                 yield
         finally:
             self._scope, self._start = before
@@ -105,8 +119,8 @@ class Shell:
     def _all(self, nodes: Sequence[Node]) -> Truth:
         return [True, *map(self._run, nodes)][-1]
 
-    def _perhaps(self, condition: Node, *branches: Callable[[], object]) -> None:
-        """Each is followed. What they do not agree on cannot be known afterwards."""
+    def _either(self, condition: Node, *branches: Callable[[], object]) -> None:
+        """Follows every branch of a condition that cannot be known. What they do not agree on is unknown afterwards."""
         before, ends = self._scope, []
         for branch in branches:
             self._scope = before.copy()
@@ -169,10 +183,10 @@ class Shell:
     def _list(self, node: Node, more: Sequence[Node]) -> Truth:
         left, sign, right = node.children[:3]
         first = self._run(left)
-        if first is None and sign.kind == "&&" and left.kind == "command" and not _asks(left):
+        if first is None and sign.kind == "&&" and left.kind == "command" and not _is_condition(left):
             first = True  # The script is read as if its commands succeed.
         if first is None:
-            self._perhaps(left, partial(self._run, right, more), _nothing)
+            self._either(left, partial(self._run, right, more), _nothing)
             return None
         return self._run(right, more) if first == (sign.kind == "&&") else first
 
@@ -195,7 +209,7 @@ class Shell:
         otherwise = partial(self._if, [*others[0].children, *others[1:]]) if goes_on else partial(self._all, others)
         truth = self._all(condition)
         if truth is None:
-            self._perhaps(condition[-1], body, otherwise)
+            self._either(condition[-1], body, otherwise)
         else:
             (body if truth else otherwise)()
 
@@ -204,7 +218,7 @@ class Shell:
         value = self._expander.word(subject)
         bodies = [item.named[len(item.fields("value")) :] for item in items]
         if value.unknown:
-            return self._perhaps(subject, *(partial(self._all, body) for body in bodies), _nothing)
+            return self._either(subject, *(partial(self._all, body) for body in bodies), _nothing)
         for item, body in zip(items, bodies, strict=True):
             if any(fnmatch.fnmatchcase(value.text, self._expander.word(each).text) for each in item.fields("value")):
                 self._all(body)
@@ -213,17 +227,17 @@ class Shell:
 
     def _loop(self, node: Node) -> None:
         body = node.fields("body")
-        with _landing("break"):
+        with _catching("break"):
             if node.kind == "for_statement":
                 has_list = any(each.kind == "in" for each in node.children)
                 values = self._expander.words(node.fields("value")) if has_list else self._scope.values("@")
                 for value in values[:_MOST_TURNS]:
                     self._scope.variables[node.fields("variable")[0].text] = [value]
-                    with _landing("continue"):
+                    with _catching("continue"):
                         self._all(body)
             elif node.kind == "c_style_for_statement":  # Its first turn stands for all.
                 self._all(node.fields("initializer"))
-                with _landing("continue"):
+                with _catching("continue"):
                     self._all(body)
             else:
                 self._while([each for each in node.fields("condition") if each.kind != ";"], body, node)
@@ -232,10 +246,10 @@ class Shell:
         for _ in range(_MOST_TURNS):
             truth, before = self._all(condition), dict(self._scope.variables)
             if truth is None:
-                return self._perhaps(condition[-1], partial(self._all, body), _nothing)
+                return self._either(condition[-1], partial(self._all, body), _nothing)
             if truth == node.text.startswith("until"):
                 break
-            with _landing("continue"):
+            with _catching("continue"):
                 self._all(body)
             if self._scope.variables == before:
                 break
@@ -251,7 +265,8 @@ class Shell:
             variables[name] = [*old, *self._expander.words(given[0].named)]
         else:
             variables[name] = [joined([*old[:1], self._expander.word(*given)])]
-        self._scope.exported |= {name} & os.environ.keys()
+        if self._scope.exports_all or name in os.environ:
+            self._scope.exported.add(name)
         self.assigned.append(f"{name}={joined(variables[name]).text}")
 
     def _declare(self, node: Node) -> None:
@@ -306,6 +321,11 @@ class Shell:
                 scope.variables["@"] = arguments[int(given[0]) if given and given[0].isdecimal() else 1 :]
             case "set" if given[:1] == ["--"]:
                 scope.variables["@"] = list(words[2:])
+            case "set":
+                for option, following in pairwise([*given, ""]):
+                    is_short = re.fullmatch(r"[-+]\w*a\w*", option)
+                    if is_short or following == "allexport":
+                        scope.exports_all = option.startswith("-")
             case "read" | "mapfile" | "readarray":
                 scope.variables |= {each: [unknown(f"`{name}` gives it")] for each in given if each.isidentifier()}
                 return None
@@ -315,11 +335,11 @@ class Shell:
                 self._evaluate(joined(words[1:], " "))
             case "source" | "." if given:
                 if not given[0].endswith(("activate", "conda.sh", "rc")) and (file := self._file(words[1])):
-                    with self._deeper(), _landing("return"), suppress(UsageError):
+                    with self._deeper(), _catching("return"), suppress(UsageError):
                         self._run(parse(file, given[0]))
             case _ if name in self._functions:
                 scope.variables["@"] = list(words[1:])
-                with self._deeper(), _landing("return"):
+                with self._deeper(), _catching("return"):
                     self._run(self._functions[name])
                 self._scope.variables["@"] = arguments
                 return None
@@ -338,7 +358,7 @@ class Shell:
         path = self._scope.cwd / name.text
         with suppress(OSError, ValueError):
             if not name.unknown and path.is_file() and path.stat().st_size <= MAX_BYTES:
-                return Word.of(path.read_text(encoding="utf-8-sig"), OUTSIDE)
+                return Word.of(path.read_text(encoding="utf-8-sig", errors="surrogateescape"), OUTSIDE)
         return None
 
     def _evaluate(self, text: Word) -> None:
@@ -358,14 +378,14 @@ class Shell:
         environment = {name: value.text for name, value in values.items() if not value.unknown}
         words, start = unwrapped(words, replace(self._start, cwd=scope.cwd, environment=environment))
         is_shell = program_of(words) in SHELLS
-        rest = [each for each in words[is_shell:] if not (is_shell and each.text.startswith("-"))]
-        if is_shell and rest and any(each.text.startswith("-") and each.text.endswith("c") for each in words[1:3]):
+        rest, is_command = shell_operands(words) if is_shell else (words, False)
+        if rest and is_command:
             with self._subshell(start):
                 self._evaluate(rest[0])
         elif rest and (is_shell or rest[0].text.endswith(SUFFIXES)):
             with self._subshell(start):
                 if file := self._file(rest[0]):
-                    self.read(file, start.cwd / rest[0].text, words[words.index(rest[0]) + 1 :])
+                    self.read(file, start.cwd / rest[0].text, rest[1:])
         elif is_launch(words) or (words and words[0].unknown and any(each.text.endswith(".py") for each in words)):
             unset = tuple(dict.fromkeys(each for each in self._expander.unset if not each.isdigit()))
             self.reached.append(Reached(words, start, self._offset, end, scope.lost, unset))
@@ -375,8 +395,8 @@ def _nothing() -> None:
     """The branch of a condition that has no other."""
 
 
-def _asks(command: Node) -> bool:
-    return any(each.text in _QUESTIONS for each in command.fields("name"))
+def _is_condition(command: Node) -> bool:
+    return any(each.text in _CONDITIONS for each in command.fields("name"))
 
 
 def _operands(node: Node) -> Iterator[Node]:
