@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Iterable
-from functools import cache
 
 from diagnose.fixes.editor import Editor
 from diagnose.jobs.libraries import installed
 from diagnose.jobs.program import Program
 from diagnose.jobs.source import Edit
+from diagnose.system.interpreter import cached_for_each
 
 # Their imports are local, since jobs often have a variable or an import of their own called `datasets` or `Dataset`.
 _FUNCTIONS = {
@@ -160,9 +160,12 @@ EAGER_CLASSES = {"LineByLineTextDataset": ("line_by_line", True), "TextDataset":
 LAZY_TEXT = "Load the text with `datasets`, which tokenizes it in batches and keeps it on disk."
 
 
-@cache
+# Another check in this process may be for another interpreter, with another version.
+_installed = cached_for_each(installed)
+
+
 def _functions() -> dict[str, str]:
-    is_old = installed("datasets").startswith(("datasets 2.", "datasets 3."))
+    is_old = _installed("datasets").startswith(("datasets 2.", "datasets 3."))
     return _FUNCTIONS | _BEFORE_DATASETS_4 if is_old else _FUNCTIONS
 
 

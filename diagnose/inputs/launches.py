@@ -2,26 +2,24 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from diagnose.inputs.configs import recipe_job, with_option_files
+from diagnose.inputs.configs import recipe_job
+from diagnose.inputs.named_files import with_option_files
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.files import read_file
 from diagnose.jobs.job import Job, read_source, script_job
-from diagnose.jobs.launching import shell, slurm
+from diagnose.jobs.launching import shell
 from diagnose.jobs.launching.launchers import is_launch, program_of, unwrapped
 from diagnose.jobs.launching.script import ShellScript
 from diagnose.jobs.launching.start import Start
 from diagnose.jobs.launching.words import OUTSIDE, Word
 from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.jobs.modules import file_of
-from diagnose.memory.device.choice import presets
-from diagnose.memory.device.hardware import Hardware
 from diagnose.records.errors import UsageError
 from diagnose.system import interpreter
 
@@ -121,7 +119,7 @@ def _script_job(start: Start, home: Path) -> Job:
 
 
 def _tool_job(command: CommandLine) -> Job:
-    from diagnose.inputs.dialects.axolotl import Axolotl  # A script's check has no use for them.
+    from diagnose.inputs.dialects.axolotl import Axolotl  # Imported late, since a script's check needs no dialect.
     from diagnose.inputs.dialects.llama_factory import LlamaFactory, LlamaFactoryV1
     from diagnose.inputs.dialects.recognition import dialect_of
     from diagnose.inputs.dialects.trl import Trl
@@ -147,23 +145,3 @@ def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Se
         )
     job = _tool_job(command) if start.tool else with_option_files(replace(_script_job(start, cwd), command=command))
     return replace(job, name=script[0] if script else job.name, checked_from=cwd)
-
-
-def allocated_hardware(start: Start) -> Hardware:
-    """What the job asks Slurm for."""
-    if not start.slurm:
-        return Hardware()
-    asked = slurm.allocation_of(start.slurm)
-    kind = (asked.gpu_type or "").lower().replace("rtx_", "rtx")
-    parts = [] if "|" in kind else [re.sub(r"(?<=\d)gb?$", "", each) for each in re.split(r"[\W_]+", kind)]
-    known = [name for name in presets() if set(name.split("-")) <= set(parts)]
-    return Hardware(max(known, key=len, default=None), ram=f"{asked.ram >> 10}KiB" if asked.ram else None)
-
-
-def gpus_here() -> int | None:
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return len(listed.split(",")) if listed not in ("", "-1") else None
-    with suppress(OSError, subprocess.SubprocessError):
-        answer = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10).stdout
-        return len(re.findall(r"^GPU ", answer, re.MULTILINE)) or None
-    return None

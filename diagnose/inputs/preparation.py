@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from diagnose.inputs.configs import is_config, load_input, on_ipus, overlay_kind, with_configs
+from diagnose.inputs.configs import is_config, load_input, on_ipus
 from diagnose.inputs.dialects.recipe import recipe_of
-from diagnose.inputs.launches import allocated_hardware, gpus_here, is_command, is_shell_script, load_launch
+from diagnose.inputs.hardware import allocated_hardware, gpus_here
+from diagnose.inputs.launches import is_command, is_shell_script, load_launch
+from diagnose.inputs.named_files import overlay_kind, with_configs
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of, with_launcher
@@ -68,7 +70,7 @@ def spread_over_gpus(
 
 
 def _count(job: Job, launch: Launch) -> int | None:
-    """One process that its launcher leaves as it is gets the answer of a plain script."""
+    """None for one process with no sharding or mixed precision, which is checked like a plain script."""
     count, sharding = launch.processes, launch.sharding
     if not (job.start.launcher or job.start.is_slurm_step):
         return count
@@ -78,7 +80,8 @@ def _count(job: Job, launch: Launch) -> int | None:
         raise UsageError(
             f"The command shards the job with {sharding}, and does not say over how many GPUs. Give --devices."
         )
-    return count or 1 if (count or 1) > 1 or sharding.method != "ddp" or sharding.precision else None
+    count = count or 1
+    return count if count > 1 or sharding.method != "ddp" or sharding.precision else None
 
 
 def _require_usable(job: Job, target: Target | None) -> None:

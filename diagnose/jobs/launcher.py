@@ -9,9 +9,10 @@ from typing import Any
 
 from diagnose.jobs import sharding_files
 from diagnose.jobs.config_file import read_config
-from diagnose.jobs.job import Job, imported_modules
+from diagnose.jobs.job import Job
 from diagnose.jobs.launching import slurm
 from diagnose.jobs.launching.start import Start
+from diagnose.jobs.modules import imported_modules
 from diagnose.records.errors import UsageError
 from diagnose.records.sharding import Launch
 
@@ -41,11 +42,15 @@ def _with_flags(values: Mapping[str, Any], flags: Mapping[str, str]) -> dict[str
     return merged
 
 
+def listed_gpus(listed: str) -> int | None:
+    """How many a value of CUDA_VISIBLE_DEVICES names. None if it hides them all."""
+    return sum(each.strip() not in ("", "-1") for each in listed.split(",")) or None
+
+
 def _visible_gpus(start: Start) -> int | None:
-    """Of each machine."""
-    listed = start.environment.get("CUDA_VISIBLE_DEVICES")
+    """How many GPUs each machine has."""
     in_slurm = slurm.allocation_of(start.slurm).gpus if start.slurm else None
-    return len(listed.split(",")) if listed and listed != "-1" else in_slurm
+    return listed_gpus(start.environment.get("CUDA_VISIBLE_DEVICES", "")) or in_slurm
 
 
 def _starts_its_own_ranks(job: Job) -> bool:
@@ -54,10 +59,10 @@ def _starts_its_own_ranks(job: Job) -> bool:
 
 
 def _processes(start: Start) -> tuple[int | None, int]:
-    """And their machines."""
+    """How many processes there are in all, and on how many machines."""
     if start.launcher is None and start.is_slurm_step:
         asked = slurm.allocation_of(start.slurm)
-        return asked.tasks, asked.nodes or 1
+        return asked.tasks, asked.nodes
     each = _visible_gpus(start) if start.takes_all_gpus else None
     return start.processes or (each and each * start.machines), start.machines
 
@@ -120,7 +125,7 @@ def _with_file(job: Job, name: str) -> Job:
 
 
 def with_launcher(job: Job, name: str | None) -> Job:
-    """And with the DeepSpeed config that this file or the command names."""
+    """Adds the launcher's file, and the DeepSpeed config that this file or the command names."""
     job = _with_file(job, name) if name else job
     launch = launch_of(job)
     return _with_file(job, launch.deepspeed_file) if launch and launch.deepspeed_file else job

@@ -213,8 +213,7 @@ class Origins:
         for each in named:
             made = program.calls(getattr(program.parent(each), "name", ""))
             given = [value for call in made if (value := program.argument(call, path[-1]))]
-            is_field = isinstance(each.value, ast.Call) and last_name(each.value).lower() == "field"
-            default = program.argument(each.value, "default") if is_field else each.value  # type: ignore[arg-type]
+            default = program.field_default(each)
             options.append(_Option([], given[0] if len(given) == 1 else None if given else default))
         return options
 

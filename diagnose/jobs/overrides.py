@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import astuple, dataclass, fields
-from typing import Literal
+from typing import Literal, cast, get_args
 
 from diagnose.records.errors import UsageError
 
@@ -68,6 +68,6 @@ def read_task(name: str) -> str:
 
 
 def read_mode(name: str) -> Use:
-    if name not in ("train", "inference", "generation"):
-        raise UsageError(f"No mode is called {name!r}. Choose one of: train, inference, generation.")
-    return name  # type: ignore[return-value]
+    if name not in get_args(Use):
+        raise UsageError(f"No mode is called {name!r}. Choose one of: {', '.join(get_args(Use))}.")
+    return cast(Use, name)

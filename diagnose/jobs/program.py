@@ -272,9 +272,14 @@ class Program:
                 return self.argument(call, "default")
         for node in self.nodes(ast.AnnAssign):
             if last_name(node.target) == name and isinstance(self._parents[node], ast.ClassDef):
-                is_field = isinstance(node.value, ast.Call) and last_name(node.value) == "field"
-                return self.argument(node.value, "default") if is_field else node.value  # type: ignore[arg-type]
+                return self.field_default(node)
         return None
+
+    def field_default(self, field: ast.AnnAssign) -> ast.expr | None:
+        """Also from dataclasses' `field(default=...)` and pydantic's `Field(default=...)`."""
+        if isinstance(field.value, ast.Call) and last_name(field.value).lower() == "field":
+            return self.argument(field.value, "default")
+        return field.value
 
     def origin(self, node: ast.expr) -> ast.expr:
         """Like `resolve`, and on through `options.name` to that option's default."""

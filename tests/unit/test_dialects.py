@@ -161,7 +161,7 @@ def test_a_file_as_people_save_it_gives_the_same_job(saved, read):
         (AXOLOTL + "fsdp: [full_shard]\nfsdp_config: a.json", "job.yaml:4: `fsdp_config` must be a mapping"),
         ("model: m\ndata: [a]", "must be a mapping"),
         ("per_device_train_batch_size: 1", "names no model. Give one with --model"),
-        ("name: a package", "no config that diagnose knows"),
+        ("name: a package", "not a config that diagnose knows"),
         (AXOLOTL + "rl: orpo", "job.yaml:3: `rl: orpo` is not modelled"),
         (FACTORY.replace("sft", "ppo"), "job.yaml:2: `stage: ppo` is not modelled"),
         (FACTORY.replace("true", "false"), "does not train"),

@@ -5,6 +5,7 @@ import pytest
 
 from diagnose.inputs.launches import load_launch
 from diagnose.inputs.preparation import Preparation
+from diagnose.jobs.launcher import launch_of
 from diagnose.jobs.launching.slurm import allocation_of, directives
 from diagnose.records.errors import UsageError
 from diagnose.records.sizes import GIB
@@ -193,3 +194,7 @@ def test_set_a_exports_a_file_of_variables_whatever_its_comments_hold(on, off, r
     job = read(f"set {on}\nsource settings.env\nset {off}\nB=1\npython train.py\n")
 
     assert job.start.environment == {"A": "6"}
+
+
+def test_a_trailing_comma_in_the_visible_devices_adds_no_gpu(read):
+    assert launch_of(read("CUDA_VISIBLE_DEVICES=0,1, deepspeed train.py")).processes == 2

@@ -16,6 +16,8 @@ from diagnose.memory.host.record import HOST_DATA
 from diagnose.probe import Coverage, Problem
 from diagnose.records.evidence import Evidence, Site
 
+SCRIPT_NAME = "generated job.py"
+
 _NEED_DATA = ("labels", HOST_DATA)
 _CODE = re.compile(r"`(\w+)(?:=([^`]*))?`")
 
@@ -34,7 +36,7 @@ class ConfigRecipe:
             "costs": list(filter(may_cost_memory, self.unmodelled)),
         }
         self._script = Script(self.plan, notes, file is not None and "model" in job.command.options)
-        self.entry = Generated(job.cwd / "generated job.py", self._script.text.encode())
+        self.entry = Generated(job.cwd / SCRIPT_NAME, self._script.text.encode())
 
     def job(self, job: Job, target: Target | None = None) -> Job:
         """Generated anew from the job's config and command line, which a fix may have edited."""

@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from diagnose.jobs.launching.flags import take_flags
-from diagnose.jobs.launching.start import Allocation
 from diagnose.jobs.launching.words import Word
 from diagnose.records.errors import UsageError
 
@@ -18,6 +18,19 @@ _SWITCHES = {
 }
 _DIRECTIVE = re.compile(r"#SBATCH\s(.*)")
 _UNITS = "KMGT"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What a job asks Slurm for."""
+
+    nodes: int
+    tasks: int
+    gpus: int | None  # Of each node.
+    gpu_type: str | None
+    ram: int | None  # Of each node.
+    cpus: int | None  # Of each task.
+    seconds: int | None
 
 
 def take_options(words: Sequence[Word]) -> tuple[dict[str, str], list[Word]]:
@@ -90,7 +103,7 @@ def allocation_of(options: Mapping[str, str]) -> Allocation:
 def variables(options: Mapping[str, str], cwd: Path) -> dict[str, str]:
     """As the first task of the first node sees them."""
     asked = allocation_of(options)
-    nodes, tasks = asked.nodes or 1, asked.tasks or 1
+    nodes, tasks = asked.nodes, asked.tasks
     first_of_array = re.match(r"\d+", options.get("array", ""))
     values = {
         **dict.fromkeys(("JOB_ID", "JOBID"), 1),

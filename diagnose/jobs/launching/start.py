@@ -11,19 +11,6 @@ Tool = Literal["trl", "axolotl", "llamafactory"]
 
 
 @dataclass(frozen=True)
-class Allocation:
-    """What a job asks Slurm for."""
-
-    nodes: int | None = None
-    tasks: int | None = None
-    gpus: int | None = None  # Of each node.
-    gpu_type: str | None = None
-    ram: int | None = None  # Of each node.
-    cpus: int | None = None  # Of each task.
-    seconds: int | None = None
-
-
-@dataclass(frozen=True)
 class Start:
     cwd: Path
     environment: Mapping[str, str] = field(default_factory=dict)  # What the command adds to ours.
