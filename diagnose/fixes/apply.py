@@ -34,4 +34,4 @@ def write_job(original: Job, patched: Job) -> None:
                 raise NotWritten(f"{path.name} is read-only. Make it writable, {_BY_HAND}")
         replace_files(changed, last_look=require_unchanged)
     except OSError as error:
-        raise NotWritten(f"the file could not be written ({error.strerror}). Mend that, {_BY_HAND}") from None
+        raise NotWritten(f"the file could not be written ({error.strerror}). Correct that, {_BY_HAND}") from None

@@ -133,8 +133,8 @@ class Editor:
                 return config.change({path: value})
         return self.replace(origin, self.literal(value, origin))
 
-    def _means(self, keyword: str, reader: ast.expr) -> bool:
-        """Whether another use of the option behind a keyword may change with it: two batch sizes, and no rate."""
+    def _may_change_with(self, keyword: str, reader: ast.expr) -> bool:
+        """Whether another use of a keyword's option may change too. A second batch size may, and a rate may not."""
         program = self.program
         holders = (
             each for each in program.ancestors(reader) if isinstance(each, ast.keyword | ast.JoinedStr | ast.stmt)
@@ -154,7 +154,7 @@ class Editor:
         if existing is None:
             return (self.set_origin(origin, value) if origin else []) or self.add_keyword(call, name, literal)
         if origin and all(
-            self._means(name, each) for each in origins.readers(existing.value) if each is not existing.value
+            self._may_change_with(name, each) for each in origins.readers(existing.value) if each is not existing.value
         ):
             return self.set_origin(origin, value)
         if isinstance(origin, InCommand):

@@ -81,7 +81,7 @@ class TrainerCode:
         return together(*parts, *([set_in_file(self.program, in_file)] if in_file else []))
 
     def _comes_from_file(self, name: str) -> bool:
-        """Or would, if the file had it."""
+        """Whether the argument file gives this argument, or would if it had the key."""
         program, call = self.program, self.arguments_call
         if program.job.argument_file is None or program.on_command_line(name):
             return False

@@ -48,7 +48,7 @@ def _outside(arguments: Sequence[str]) -> list[Word]:
 
 
 def _script_in(arguments: Sequence[str], cwd: Path) -> tuple[str, Start] | None:
-    """Of a command such as `bash run.sh` or `sbatch job.sbatch`."""
+    """The shell script that is run by a command such as `bash run.sh` or `sbatch job.sbatch`."""
     words, start = unwrapped(_outside(arguments), Start(cwd))
     if is_shell := program_of(words) in shell.SHELLS:
         words, has_command = shell.shell_operands(words)
@@ -60,7 +60,7 @@ def _script_in(arguments: Sequence[str], cwd: Path) -> tuple[str, Start] | None:
 
 
 def is_command(arguments: Sequence[str], cwd: Path) -> bool:
-    """Rather than the settings of a job that has no file."""
+    """Whether the words after `--` are a command, and not the settings of a job that has no file."""
     return is_launch(unwrapped(_outside(arguments), Start(cwd))[0]) or _script_in(arguments, cwd) is not None
 
 
@@ -90,7 +90,7 @@ def _trains(start: Start) -> bool:
 
 
 def _module_file(name: str, search_path: list[Path], cwd: Path) -> tuple[Path, str, list[Path]]:
-    """With its full name and its search path. A project may be installed in editable mode, from `src` or elsewhere."""
+    """The module's file, full name and search path. A project may be installed in editable mode, as from `src`."""
     installed = interpreter.current().file_of(name.partition(".")[0]) if re.match(r"\w", name) else None
     roots = [
         cwd / "src",
@@ -103,7 +103,7 @@ def _module_file(name: str, search_path: list[Path], cwd: Path) -> tuple[Path, s
             if path.name == "__init__.py":
                 raise UsageError(f"{name} is a package with no __main__.py. Name the module in it that trains.")
             return path, f"{name}.__main__" if path.name == "__main__.py" else name, search_path + more
-    raise UsageError(f"No module is called {name}. Run the check from the folder that the job runs in.")
+    raise UsageError(f"The module {name} was not found. Run the check from the folder that the job runs in.")
 
 
 def _script_job(start: Start, home: Path) -> Job:
@@ -133,7 +133,7 @@ def _tool_job(command: CommandLine) -> Job:
 
 
 def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Sequence[str] = ()) -> Job:
-    """Of a shell script with its arguments, or else of a command. `words` are our options."""
+    """The job of a shell script with its arguments, or else of a command. `words` are our options."""
     cwd = cwd.resolve()
     script = (name, Start(cwd, arguments=_outside(arguments))) if name else _script_in(arguments, cwd)
     command: CommandLine = CommandLine.of(cwd, words, arguments, is_launch=True)
@@ -141,7 +141,7 @@ def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Se
     start = command.start
     if not os.path.isdir(start.cwd):
         raise UsageError(
-            f"The job runs in {str(start.cwd)[:200]}, which is no folder here. Check it where its files are."
+            f"The job runs in {str(start.cwd)[:200]}, which does not exist here. Check it where its files are."
         )
     job = _tool_job(command) if start.tool else with_option_files(replace(_script_job(start, cwd), command=command))
     return replace(job, name=script[0] if script else job.name, checked_from=cwd)

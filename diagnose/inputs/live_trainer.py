@@ -55,7 +55,7 @@ def _fill_closure(function: Any, state: tuple[Any, ...]) -> None:
             own.cell_contents = given.cell_contents
 
 
-def _is_a_librarys_hook(value: Any) -> bool:
+def _is_library_closure(value: Any) -> bool:
     """cloudpickle would copy the library's globals with it, and those may be locks or context variables."""
     is_nested = isinstance(value, FunctionType) and "<locals>" in value.__qualname__
     return is_nested and "-packages" in value.__globals__.get("__file__", "")
@@ -95,7 +95,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             vars(value).keys() & {*_WRAPPED_BY_ACCELERATE, "_is_accelerate_prepared"}
         ):
             return *empty, _without_accelerate(value)
-        if _is_a_librarys_hook(value):
+        if _is_library_closure(value):
             state = value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
             return _empty_closure, (value.__globals__["__name__"], value.__code__), state, None, None, _fill_closure
         return super().reducer_override(value)

@@ -37,7 +37,7 @@ class Given:
 
     @property
     def written(self) -> Sequence[Word]:
-        """Its values."""
+        """The words that hold its values."""
         first = self.words[0]
         return [first.part(first.text.index("=") + 1)] if self.is_joined else self.words[1:]
 
@@ -57,7 +57,7 @@ def _named(words: Sequence[Word]) -> dict[str, Given]:
     return found
 
 
-def spelt(value: Any) -> list[str]:
+def as_words(value: Any) -> list[str]:
     items = value if isinstance(value, list) else [value]
     return [str(each).lower() if isinstance(each, bool) else str(each) for each in items]
 
@@ -86,7 +86,7 @@ class CommandLine(Source):
 
     @property
     def options(self) -> dict[str, Given]:
-        """Ours."""
+        """The options of `diagnose check` itself."""
         raise NotImplementedError
 
     @property
@@ -102,17 +102,17 @@ class CommandLine(Source):
 
     @cached_property
     def settings(self) -> dict[str, Given]:
-        """The job's."""
+        """The job's own named arguments."""
         return _named(self.start.arguments)
 
     def _span(self, words: Sequence[Word]) -> tuple[int, int] | None:
-        """Of words that are written next to each other."""
+        """None unless the words are written next to each other."""
         spans = [span for word in words if (span := word.span or word.literal)]
         are_neighbours = all(re.fullmatch(f"{_GAP}+", self.text[one[1] : other[0]]) for one, other in pairwise(spans))
         return (spans[0][0], spans[-1][1]) if len(spans) == len(words) and are_neighbours else None
 
     def _rewritten(self, given: Given, value: Any) -> list[Edit]:
-        first, new = given.words[0], spelt(value)
+        first, new = given.words[0], as_words(value)
         if given.is_joined:
             old, new = [first], [f"{first.text.partition('=')[0]}={','.join(new)}"]
         elif given.words[1:]:  # Further words may be positional arguments.
@@ -134,7 +134,7 @@ class CommandLine(Source):
         parts = [self._rewritten(*each) for each in given]
         has_no_dashes = self.start.tool == "llamafactory" and self.start.script
         new = [
-            shlex.join([f"{name}={','.join(spelt(value))}"] if has_no_dashes else [f"--{name}", *spelt(value)])
+            shlex.join([f"{name}={','.join(as_words(value))}"] if has_no_dashes else [f"--{name}", *as_words(value)])
             for name, value in settings.items()
             if name not in self.settings
         ]
@@ -157,7 +157,7 @@ class CommandLine(Source):
 
 
 class Typed(CommandLine, Generated):
-    """That of `diagnose check`. The job's own arguments follow `--`."""
+    """The command line of `diagnose check`. The job's own arguments follow `--`."""
 
     def _decode(self) -> str:
         return self.raw.decode(errors="surrogateescape")

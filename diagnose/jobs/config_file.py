@@ -129,7 +129,7 @@ class ConfigFile(Source):
         return self._members(path[:-1])[path[-1]][0][0]
 
     def site(self, *path: str) -> Site | None:
-        """Of a key. For one inside a list, of the list's own."""
+        """Where a key is written. A key inside a list gets the line of the list's own key."""
         if value_at(self.values, path) is REMOVED:
             return None
         end = next((n for n in range(1, len(path)) if isinstance(value_at(self.values, path[:n]), list)), len(path))

@@ -112,7 +112,7 @@ def _worked_out(function: Callable[..., Any] | None, sides: tuple[ast.expr, ...]
 
 
 def _constant(node: ast.expr) -> Any:
-    """None if it is none. A power such as `1024**3` counts."""
+    """None if it is not a constant. A power such as `1024**3` counts."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow | ast.Mult):
         left, right = _constant(node.left), _constant(node.right)
         if not (isinstance(left, int | float) and isinstance(right, int | float)):

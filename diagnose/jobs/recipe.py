@@ -17,7 +17,7 @@ class Recipe(Protocol):
         """Generated anew from the job's config and command line, which a fix may have edited."""
 
     def site(self, site: Site) -> Site:
-        """Of the key behind a line of the script."""
+        """The site of the key behind a line of the script."""
 
     def key_site(self, key: str) -> Site: ...
 

@@ -188,9 +188,9 @@ class Axolotl(Dialect):
         else:
             plan.attention = attention
         targets = keys.names("lora_target_modules")
-        spelt = {"r": "lora_r", "lora_alpha": "lora_alpha", "lora_dropout": "lora_dropout"}
-        spelt |= {"modules_to_save": "lora_modules_to_save", "use_dora": "peft_use_dora"}
-        lora = lora_options(keys, ["all"] if keys.flag("lora_target_linear") else targets, {}, **spelt)
+        key_of = {"r": "lora_r", "lora_alpha": "lora_alpha", "lora_dropout": "lora_dropout"}
+        key_of |= {"modules_to_save": "lora_modules_to_save", "use_dora": "peft_use_dora"}
+        lora = lora_options(keys, ["all"] if keys.flag("lora_target_linear") else targets, {}, **key_of)
         plan.lora = lora if adapter else None
         is_cast_back = adapter or "fsdp" in plan.arguments or attention not in (None, "eager", "sdpa")
         plan.keeps_float32_ends = not is_cast_back

@@ -100,7 +100,7 @@ class Dialect:
         )
 
     def unmodelled(self) -> list[str]:
-        """Once the plan is made."""
+        """The keys that `plan` did not read, and that may matter. Call it after `plan`."""
         names = ((key, key.rpartition(".")[2]) for key in self.keys.unread())
         return [key for key, name in names if name not in self.HARMLESS and not _HARMLESS.search(name)]
 
@@ -113,9 +113,9 @@ def may_cost_memory(key: str) -> bool:
     return bool(_COSTS.search(key))
 
 
-def lora_options(keys: Keys, targets: list[str], defaults: Mapping[str, Any], **spelt: str) -> dict[str, Any]:
-    """For LoraConfig. `spelt` gives the dialect's key for each of its arguments."""
+def lora_options(keys: Keys, targets: list[str], defaults: Mapping[str, Any], **key_of: str) -> dict[str, Any]:
+    """For LoraConfig. `key_of` gives the dialect's key for each of its arguments."""
     readers: dict[str, Any] = {"r": keys.whole, "use_dora": keys.flag, "modules_to_save": keys.names}
-    found = {name: readers.get(name, keys.number)(key) for name, key in spelt.items() if keys.get(key) is not None}
+    found = {name: readers.get(name, keys.number)(key) for name, key in key_of.items() if keys.get(key) is not None}
     modules = "all-linear" if targets in (["all"], ["all-linear"]) else targets or None
     return {**defaults, **found, "target_modules": modules}

@@ -63,12 +63,12 @@ class HfArguments(Dialect):
         keys = self.keys
         if (keys.text("peft_config.peft_type") or "").upper() == "LORA":
             keys.get("peft_config.task_type")
-            spelt = {name: f"peft_config.{name}" for name in ("r", "lora_alpha", "lora_dropout", "modules_to_save")}
-            plan.lora = lora_options(keys, keys.names("peft_config.target_modules"), {}, **spelt)
+            key_of = {name: f"peft_config.{name}" for name in ("r", "lora_alpha", "lora_dropout", "modules_to_save")}
+            plan.lora = lora_options(keys, keys.names("peft_config.target_modules"), {}, **key_of)
         elif keys.flag("use_lora", bool(keys.get("lora_r"))):
             targets = keys.names("lora_target_modules") or keys.names("target_modules")
-            spelt = {"r": "lora_r", "lora_alpha": "lora_alpha", "lora_dropout": "lora_dropout"}
-            plan.lora = lora_options(keys, targets or ["all"], {}, **spelt)
+            key_of = {"r": "lora_r", "lora_alpha": "lora_alpha", "lora_dropout": "lora_dropout"}
+            plan.lora = lora_options(keys, targets or ["all"], {}, **key_of)
             plan.assumptions += ["the script adapts all linear layers"] * (not targets)
 
     def _read_data(self, plan: Plan) -> None:

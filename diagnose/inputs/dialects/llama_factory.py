@@ -99,9 +99,9 @@ class LlamaFactory(_Factory):
         plan.dtype = "float32" if kind == "full" and not is_pure else "auto"
         plan.trains_in_float32 = kind == "lora" and not is_pure
         plan.attention = self._attention(_ATTENTION[keys.choice("flash_attn", _ATTENTION) or "auto"])
-        spelt = {"r": "lora_rank", "modules_to_save": "additional_target"}
-        spelt |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
-        lora = lora_options(keys, keys.names("lora_target") or ["all"], {"r": 8}, **spelt)
+        key_of = {"r": "lora_rank", "modules_to_save": "additional_target"}
+        key_of |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
+        lora = lora_options(keys, keys.names("lora_target") or ["all"], {"r": 8}, **key_of)
         plan.lora = lora if kind == "lora" else None
         if keys.peek("quantization_method") in (None, "bnb", "bitsandbytes"):
             keys.get("quantization_method")

@@ -124,9 +124,9 @@ class Own(Dialect):
         if bits := keys.choice("quantize", ("4", "8")):
             plan.quantization = four_bits(self._half(plan)) if bits == "4" else eight_bits()
         if keys.peek("lora") == {} or keys.is_on("lora"):
-            spelt = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "modules_to_save": "modules_to_save"}
+            key_of = {"r": "r", "lora_alpha": "alpha", "lora_dropout": "dropout", "modules_to_save": "modules_to_save"}
             targets = keys.names("lora.target_modules")
-            plan.lora = lora_options(keys, targets, {}, **{name: f"lora.{key}" for name, key in spelt.items()})
+            plan.lora = lora_options(keys, targets, {}, **{name: f"lora.{key}" for name, key in key_of.items()})
         self._read_data(plan)
         return plan
 

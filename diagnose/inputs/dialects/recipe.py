@@ -57,7 +57,7 @@ class ConfigRecipe:
         return self._keys.site(key) or (Site(self.file, 1) if self.file else self._keys.command.site)
 
     def site(self, site: Site, message: str = "") -> Site:
-        """Of the key behind a line of the script. A message may name the argument that a whole call failed on."""
+        """The site of the key behind a line of the script. A message may name the argument that a call failed on."""
         if site.file != str(self.entry.path):
             return site
         line = min(site.line, len(self._script.settings)) - 1
@@ -77,10 +77,10 @@ class ConfigRecipe:
             changes = changed_settings(self.entry.text, splice(self.entry.text, own))
         except (SyntaxError, ValueError):
             return []
-        spelt = self._spelt(changes) if changes else []
-        return [*spelt, *(edit for edit in edits if edit not in own)] if spelt else []
+        in_config = self._config_edits(changes) if changes else []
+        return [*in_config, *(edit for edit in edits if edit not in own)] if in_config else []
 
-    def _spelt(self, changes: dict[str, Any]) -> list[Edit]:
+    def _config_edits(self, changes: dict[str, Any]) -> list[Edit]:
         dialect, old = self.dialect, self.plan.arguments | self.plan.old_model_arguments
         removed = [name for name, value in changes.items() if value is REMOVED]
         if len(changes) == 2 and len(removed) == 1:
@@ -95,7 +95,7 @@ class ConfigRecipe:
             values |= keys
         return self._keys.change(values, dialect.section)
 
-    def _respelt(self, text: str) -> str:
+    def _in_config_terms(self, text: str) -> str:
         def respell(found: re.Match[str]) -> str:
             name = self.dialect.key(found[1]).rpartition(".")[2] if found[1] in self.plan.arguments else found[1]
             value = found[2] and found[2].replace("True", "true").replace("False", "false")
@@ -108,8 +108,8 @@ class ConfigRecipe:
         return replace(
             problem,
             site=problem.site and self.site(problem.site, problem.message * problem.explains_crash),
-            message=problem.message if problem.explains_crash else self._respelt(problem.message),
-            advice=self._respelt(problem.advice),
+            message=problem.message if problem.explains_crash else self._in_config_terms(problem.message),
+            advice=self._in_config_terms(problem.advice),
             candidates=[replace(each, edits=self._edits(each.edits)) for each in problem.candidates],
         )
 

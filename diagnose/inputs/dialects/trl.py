@@ -79,10 +79,10 @@ class Trl(Dialect):
             plan.quantization = four_bits(plan.dtype.replace("auto", "float32"), kind, nested)
         elif keys.flag("load_in_8bit"):
             plan.quantization = eight_bits()
-        spelt = {"r": "lora_r", "modules_to_save": "lora_modules_to_save"}
-        spelt |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
+        key_of = {"r": "lora_r", "modules_to_save": "lora_modules_to_save"}
+        key_of |= {name: name for name in ("lora_alpha", "lora_dropout", "use_dora")}
         defaults = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05}
-        lora = lora_options(keys, keys.names("lora_target_modules"), defaults, **spelt)
+        lora = lora_options(keys, keys.names("lora_target_modules"), defaults, **key_of)
         plan.lora = lora if keys.flag("use_peft") else None
         if method in ("DPO", "KTO") and not (plan.lora or arguments.get("precompute_ref_log_probs")):
             plan.reference = plan.model

@@ -86,7 +86,7 @@ def unwrapped(words: Words, start: Start) -> tuple[list[Word], Start]:
 
 
 def is_launch(words: Words) -> bool:
-    """Of a command that is unwrapped."""
+    """Whether an unwrapped command starts Python, a launcher or a training tool."""
     program = program_of(words)
     return program in _PROGRAMS or bool(_PYTHON.fullmatch(program)) or program.endswith(".py")
 
@@ -96,7 +96,7 @@ def read_command(words: Words, start: Start) -> Start:
     if words and words[0].unknown:
         raise UsageError(f"The program cannot be known: {words[0].unknown}. Write it out.")
     if not is_launch(words):
-        named = f"{program_of(words)[:60]!r} is no command that diagnose reads" if words else "The command is empty"
+        named = f"{program_of(words)[:60]!r} is not a command that diagnose reads" if words else "The command is empty"
         raise UsageError(f"{named}. It reads {KNOWN}, and shell scripts that hold one of them.")
     program, folder = program_of(words), os.path.dirname(words[0].text)
     if program.endswith(".py"):
@@ -199,8 +199,10 @@ def _under_accelerate(flags: Flags, start: Start) -> Start:
     file = _known(flags["config_file"], "--config_file") if "config_file" in flags else None
     processes, gpus = _number(flags, "num_processes"), _text(flags, "gpu_ids") or "all"
     counts = ("num_processes", "num_machines")
-    matter = [name for name in flags if re.match("mixed_|fsdp_|zero|offload_|deepspeed_config|use_|multi_|cpu$", name)]
-    options = {name: _known(flags[name], f"--{name}") for name in matter}
+    relevant = [
+        name for name in flags if re.match("mixed_|fsdp_|zero|offload_|deepspeed_config|use_|multi_|cpu$", name)
+    ]
+    options = {name: _known(flags[name], f"--{name}") for name in relevant}
     return replace(
         start,
         launcher="accelerate",
@@ -235,7 +237,7 @@ def _trl(words: Words, start: Start) -> Start:
 
 
 def _with_config(words: Words, start: Start) -> Start:
-    """The first word that names one and is no option's value."""
+    """The config is the first word that names such a file and is not an option's value."""
     for number, word in enumerate(words):
         follows_option = number > 0 and re.fullmatch(r"-[^=]*", words[number - 1].text)
         if word.text.lower().endswith(SUFFIXES) and "=" not in word.text and not follows_option:

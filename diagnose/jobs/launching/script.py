@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from diagnose.jobs.command import CommandLine, Given, spelt
+from diagnose.jobs.command import CommandLine, Given, as_words
 from diagnose.jobs.launching.expansion import TooMuch
 from diagnose.jobs.launching.launchers import KNOWN, read_command
 from diagnose.jobs.launching.shell import Reached, Shell
@@ -61,7 +61,7 @@ class ShellScript(CommandLine):
             shell.read(Word(self.text, tuple(range(len(self.text)))), self.path, self._outer.arguments)
         except (TooMuch, RecursionError):
             raise UsageError(
-                f"{self.path.name} does too much to follow on paper. Give its launch command after `--`."
+                f"{self.path.name} is too complex to follow without running it. Give its launch command after `--`."
             ) from None
         except (OSError, ValueError) as error:  # It names a path that no system takes.
             raise UsageError(f"{self.path.name} cannot be followed: {str(error)[:100]}. Correct that first.") from None
@@ -104,7 +104,7 @@ class ShellScript(CommandLine):
         return chosen
 
     def _may_train(self, number: int, trains: Callable[[Start], bool]) -> bool:
-        """One that cannot be read may, unless it is of a kind that never does, such as `python -c`."""
+        """A command that cannot be read may train, unless it never does, like `python -c`."""
         words = [replace(each, unknown="", unset="") for each in self.reached[number].words]
         try:
             return trains(read_command(words, self.reached[number].start))
@@ -140,7 +140,7 @@ class ShellScript(CommandLine):
         """A value that came from outside the script is not overridden here, where nobody would look for it."""
         if any(OUTSIDE in word.origins for word in given.words):
             return []
-        old, new = given.written[:1], spelt(value)
+        old, new = given.written[:1], as_words(value)
         is_plain = not isinstance(value, list) and old and _NEEDS_NO_QUOTES.fullmatch(new[0])
         span = old[0].literal if is_plain else None
         if span and not self._is_shared(span):
