@@ -1,5 +1,6 @@
 """Reads a Sharding from a DeepSpeed config, an accelerate config or a Trainer's FSDP arguments, with their defaults."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -50,7 +51,7 @@ def _number(values: Values, key: str, default: int, least: int = 0, most: float 
     try:
         number = float(_text(values, key, default))
     except ValueError:
-        number = -1
+        number = math.nan
     if not (least <= number <= most and number.is_integer()):
         raise _bad(key, values[key], f"a whole number from {least}" + f" to {most:.0f}" * (most < 1e18))
     return int(number)
@@ -105,7 +106,7 @@ def from_deepspeed(values: Values) -> Sharding:
     zero = {"stage": 1} if values.get("zero_optimization") is True else _section(values, "zero_optimization")
     extensions = [f"`{key}`" for key in _ZERO_EXTENSIONS if _flag(zero, key)]
     extensions += [
-        f"`{key}`" for key in ("zero_hpz_partition_size", "mics_shard_size") if _text(zero, key, 1) not in ("1", "-1")
+        f"`{key}`" for key in ("zero_hpz_partition_size", "mics_shard_size") if _number(zero, key, 1, least=-1) > 1
     ]
     extensions += [f"`{key}`" for key in ("tensor_parallel", "pipeline", "sequence_parallel_size") if values.get(key)]
     sharding = Sharding(
@@ -187,7 +188,7 @@ def from_accelerate(values: Values) -> Launch:
         sharding = _with_offload(sharding, *(_choice(own, key, ("none", "cpu", "nvme"), "none") for key in keys))
     parallel = _section(values, "parallelism_config")
     sizes = [key for key in parallel if key.endswith("_size") and "dp_shard" not in key]
-    others = [f"`{key}`" for key in sizes if _text(parallel, key, 1) != "1"]
+    others = [f"`{key}`" for key in sizes if _number(parallel, key, 1) > 1]
     mixed = _choice(written, "mixed_precision", ("no", "bf16", "fp16", "fp8"), "no")
     precisions: dict[str, Precision] = {"bf16": "bf16", "fp16": "fp16", "fp8": "bf16"}
     others += ["fp8"] * (mixed == "fp8")

@@ -1,7 +1,6 @@
 """A TOML config. tomlkit keeps a file's layout but gives no positions, so those come from comparing its output."""
 
 import difflib
-import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,10 @@ import tomlkit
 
 from diagnose.jobs.config_file import REMOVED, ConfigFile, KeyPath, value_at
 from diagnose.jobs.source import Edit, split_lines
+
+
+def _common_start(first: str, second: str) -> str:
+    return first[: next((n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), len(second))]
 
 
 class TomlFile(ConfigFile):
@@ -35,7 +38,7 @@ class TomlFile(ConfigFile):
         while isinstance(inner := value_at(self.values, path), dict) and inner:
             path = (*path, next(iter(inner)))
         before, after = self._dumped({}), self._dumped({path[:-1]: {path[-1]: inner is not True}})
-        line = before.count("\n", 0, len(os.path.commonprefix([before, after])))
+        line = before.count("\n", 0, len(_common_start(before, after)))
         return self.line_starts[min(line, len(self.lines) - 1)]
 
     def rename(self, name: str, new: str, inside: Sequence[str] = ()) -> list[Edit]:
@@ -52,6 +55,6 @@ class TomlFile(ConfigFile):
             if tag != "equal":
                 start, end, text = self.line_starts[first], self.line_starts[last], "".join(new[new_first:new_last])
                 # The key is left out of the edit, since another fix may have renamed it.
-                same = os.path.commonprefix([self.text[start:end], text]).rfind("=") + 1
+                same = _common_start(self.text[start:end], text).rfind("=") + 1
                 edits.append(self._edit((start + same, end), text[same:]))
         return edits

@@ -13,6 +13,7 @@ from diagnose.jobs.config_file import MAX_DEPTH, MAX_VALUES, ConfigFile, KeyPath
 from diagnose.jobs.files import NO_BREAK_SPACE_ADVICE
 from diagnose.jobs.json_spans import Span
 from diagnose.jobs.source import Edit
+from diagnose.records.errors import UsageError
 
 _ANCHOR = re.compile(r"&\S+\s*")
 # YAML takes a no-break space for a letter, so one that stands for indentation silently moves or renames a key.
