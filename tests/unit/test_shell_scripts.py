@@ -198,3 +198,18 @@ def test_set_a_exports_a_file_of_variables_whatever_its_comments_hold(on, off, r
 
 def test_a_trailing_comma_in_the_visible_devices_adds_no_gpu(read):
     assert launch_of(read("CUDA_VISIBLE_DEVICES=0,1, deepspeed train.py")).processes == 2
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_last_line_may_end_with_a_continuation(newline, read):
+    job = read(f"python train.py --a 1 \\{newline}")
+
+    assert job.edited(job.command.set({"b": 2})).arguments == ("--a", "1", "--b", "2")
+
+
+@pytest.mark.parametrize(("ending", "line"), [(" \\ ", 2), ("", 2), (" \\\n  # --c 3 \\", 3)])
+def test_options_after_a_broken_continuation_are_named(ending, line, read):
+    job = read(f"python train.py --a 1{ending}\n  --b 2\n")
+
+    assert job.arguments == ("--a", "1")
+    assert job.start.notes[-1].startswith(f"without the options from line {line} on")

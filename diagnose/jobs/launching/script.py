@@ -117,6 +117,11 @@ class ShellScript(CommandLine):
         runs = sum(self._line(number) == line for number in range(len(self.reached)))
         notes = [f"as line {line} launches it" + f", in the first of its {runs} runs" * (runs > 1)]
         notes += [f"with ${name} not set" for name in self.reached[self._number].unset]
+        if (cut_off := self.reached[self._number].cut_off) is not None:
+            notes.append(
+                f"without the options from line {self.line_at(cut_off)} on, which a shell drops too "
+                "(the line before is a comment or does not end with a backslash)"
+            )
         return replace(start, notes=notes)
 
     @property

@@ -41,6 +41,7 @@ class Reached:
     end: int | None  # Where a further argument would go, if that is in the script.
     doubt: str = ""  # Why its folder cannot be known.
     unset: Sequence[str] = ()
+    cut_off: int | None = None  # The offset of options that follow it after a broken line continuation.
 
 
 class _Jump(Exception):
@@ -78,6 +79,7 @@ class Shell:
         self._expander = Expander(lambda: self._scope, self._output_of)
         self._functions: dict[str, Node] = {}
         self._steps = self._depth = self._offset = 0
+        self._follows_launch = False
         self._printed: list[Word] | None = None  # Inside `$(...)`.
 
     def read(self, source: Word, path: Path, arguments: Sequence[Word]) -> None:
@@ -291,6 +293,9 @@ class Shell:
             self._offset = max(node.word.origins[0], 0)
         if not words:
             return True
+        if self._follows_launch and words[0].text.startswith("--") and node.word.origins[0] >= 0:
+            self.reached[-1] = replace(self.reached[-1], cut_off=self._offset)
+        self._follows_launch = False
         if words[0].text in (*_BUILTINS, *self._functions):
             return self._builtin(words)
         if self._printed is not None:
@@ -389,6 +394,7 @@ class Shell:
         elif is_launch(words) or (words and words[0].unknown and any(each.text.endswith(".py") for each in words)):
             unset = tuple(dict.fromkeys(each for each in self._expander.unset if not each.isdigit()))
             self.reached.append(Reached(words, start, self._offset, end, scope.lost, unset))
+            self._follows_launch = True
 
 
 def _nothing() -> None:

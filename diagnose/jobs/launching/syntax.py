@@ -4,7 +4,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from diagnose.jobs.launching.words import Word
+from diagnose.jobs.launching.words import Word, joined
 from diagnose.records.errors import UsageError
 
 
@@ -57,6 +57,9 @@ def parse(source: Word, name: str) -> Node:
     kept = [place for place in range(len(source.text)) if not source.text.startswith("\r\n", place)]
     text = "".join(source.text[place] for place in kept)
     source = Word(text, tuple(source.origins[place] for place in kept))
+    if text.endswith("\\\n"):  # A shell accepts a continuation on the last line, and the parser does not.
+        source = joined([source, Word.of("\n")])
+        text = source.text
     sizes = (len(character.encode(errors="replace")) for character in text)
     places = {byte: place for place, byte in enumerate(accumulate(sizes, initial=0))}
     root = Node(_parser().parse(text.encode(errors="replace")).root_node, source, places)
