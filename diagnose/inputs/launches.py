@@ -2,25 +2,24 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from diagnose.inputs.configs import recipe_job, with_option_files
+from diagnose.inputs.configs import recipe_job
+from diagnose.inputs.named_files import with_option_files
 from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import read_config
+from diagnose.jobs.files import read_file
 from diagnose.jobs.job import Job, read_source, script_job
-from diagnose.jobs.launching import shell, slurm
+from diagnose.jobs.launching import shell
 from diagnose.jobs.launching.launchers import is_launch, program_of, unwrapped
 from diagnose.jobs.launching.script import ShellScript
 from diagnose.jobs.launching.start import Start
 from diagnose.jobs.launching.words import OUTSIDE, Word
 from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.jobs.modules import file_of
-from diagnose.memory.device.choice import presets
-from diagnose.memory.device.hardware import Hardware
 from diagnose.records.errors import UsageError
 from diagnose.system import interpreter
 
@@ -49,20 +48,19 @@ def _outside(arguments: Sequence[str]) -> list[Word]:
 
 
 def _script_in(arguments: Sequence[str], cwd: Path) -> tuple[str, Start] | None:
-    """Of a command such as `bash run.sh` or `sbatch job.sbatch`."""
+    """The shell script that is run by a command such as `bash run.sh` or `sbatch job.sbatch`."""
     words, start = unwrapped(_outside(arguments), Start(cwd))
     if is_shell := program_of(words) in shell.SHELLS:
-        words = words[1:]
-        while words and words[0].text.startswith("-"):
-            if words.pop(0).text.endswith("c"):
-                raise UsageError("Give the command itself after `--`, without the shell and its -c.")
+        words, has_command = shell.shell_operands(words)
+        if has_command:
+            raise UsageError("Give the command itself after `--`, without the shell and its -c.")
     if words and (is_shell or (not is_launch(words) and is_shell_script(words[0].text, start.cwd))):
         return words[0].text, replace(start, arguments=words[1:])
     return None
 
 
 def is_command(arguments: Sequence[str], cwd: Path) -> bool:
-    """Rather than the settings of a job that has no file."""
+    """Whether the words after `--` are a command, and not the settings of a job that has no file."""
     return is_launch(unwrapped(_outside(arguments), Start(cwd))[0]) or _script_in(arguments, cwd) is not None
 
 
@@ -76,16 +74,7 @@ def typed_python(arguments: Sequence[str], cwd: Path) -> str | None:
 def _shell_script(name: str, outer: Start, own: CommandLine) -> ShellScript:
     name, line = _without_line(name, outer.cwd)
     path = Path(os.path.realpath(outer.cwd / name))
-    try:
-        if not path.is_file():
-            raise UsageError(
-                f"{name} {'is not a regular file' if path.exists() else 'does not exist'}. Check its path."
-            )
-        if path.stat().st_size > shell.MAX_BYTES:
-            raise UsageError(f"{name} is over {shell.MAX_BYTES >> 10} KiB. Give its launch command after `--`.")
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{name} cannot be read: {error.strerror}. Check its path and permissions.") from None
+    raw = read_file(path, name, shell.MAX_BYTES, "Give its launch command after `--`.")
     return ShellScript(path, raw, outer, own).choose(line, _trains)
 
 
@@ -101,7 +90,7 @@ def _trains(start: Start) -> bool:
 
 
 def _module_file(name: str, search_path: list[Path], cwd: Path) -> tuple[Path, str, list[Path]]:
-    """With its full name and its search path. A project may be installed in editable mode, from `src` or elsewhere."""
+    """The module's file, full name and search path. A project may be installed in editable mode, as from `src`."""
     installed = interpreter.current().file_of(name.partition(".")[0]) if re.match(r"\w", name) else None
     roots = [
         cwd / "src",
@@ -114,7 +103,7 @@ def _module_file(name: str, search_path: list[Path], cwd: Path) -> tuple[Path, s
             if path.name == "__init__.py":
                 raise UsageError(f"{name} is a package with no __main__.py. Name the module in it that trains.")
             return path, f"{name}.__main__" if path.name == "__main__.py" else name, search_path + more
-    raise UsageError(f"No module is called {name}. Run the check from the folder that the job runs in.")
+    raise UsageError(f"The module {name} was not found. Run the check from the folder that the job runs in.")
 
 
 def _script_job(start: Start, home: Path) -> Job:
@@ -130,7 +119,7 @@ def _script_job(start: Start, home: Path) -> Job:
 
 
 def _tool_job(command: CommandLine) -> Job:
-    from diagnose.inputs.dialects.axolotl import Axolotl  # A script's check has no use for them.
+    from diagnose.inputs.dialects.axolotl import Axolotl  # Imported late, since a script's check needs no dialect.
     from diagnose.inputs.dialects.llama_factory import LlamaFactory, LlamaFactoryV1
     from diagnose.inputs.dialects.recognition import dialect_of
     from diagnose.inputs.dialects.trl import Trl
@@ -144,7 +133,7 @@ def _tool_job(command: CommandLine) -> Job:
 
 
 def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Sequence[str] = ()) -> Job:
-    """Of a shell script with its arguments, or else of a command. `words` are our options."""
+    """The job of a shell script with its arguments, or else of a command. `words` are our options."""
     cwd = cwd.resolve()
     script = (name, Start(cwd, arguments=_outside(arguments))) if name else _script_in(arguments, cwd)
     command: CommandLine = CommandLine.of(cwd, words, arguments, is_launch=True)
@@ -152,27 +141,7 @@ def load_launch(name: str | None, arguments: Sequence[str], cwd: Path, words: Se
     start = command.start
     if not os.path.isdir(start.cwd):
         raise UsageError(
-            f"The job runs in {str(start.cwd)[:200]}, which is no folder here. Check it where its files are."
+            f"The job runs in {str(start.cwd)[:200]}, which does not exist here. Check it where its files are."
         )
     job = _tool_job(command) if start.tool else with_option_files(replace(_script_job(start, cwd), command=command))
     return replace(job, name=script[0] if script else job.name, checked_from=cwd)
-
-
-def allocated_hardware(start: Start) -> Hardware:
-    """What the job asks Slurm for."""
-    if not start.slurm:
-        return Hardware()
-    asked = slurm.allocation_of(start.slurm)
-    kind = (asked.gpu_type or "").lower().replace("rtx_", "rtx")
-    parts = [] if "|" in kind else [re.sub(r"(?<=\d)gb?$", "", each) for each in re.split(r"[\W_]+", kind)]
-    known = [name for name in presets() if set(name.split("-")) <= set(parts)]
-    return Hardware(max(known, key=len, default=None), ram=f"{asked.ram >> 10}KiB" if asked.ram else None)
-
-
-def gpus_here() -> int | None:
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return len(listed.split(",")) if listed not in ("", "-1") else None
-    with suppress(OSError, subprocess.SubprocessError):
-        answer = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10).stdout
-        return len(re.findall(r"^GPU ", answer, re.MULTILINE)) or None
-    return None

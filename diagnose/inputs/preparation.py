@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from diagnose.inputs.configs import is_config, load_input, on_ipus, overlay_kind, with_configs
+from diagnose.inputs.configs import is_config, load_input, on_ipus
 from diagnose.inputs.dialects.recipe import recipe_of
-from diagnose.inputs.launches import allocated_hardware, gpus_here, is_command, is_shell_script, load_launch
+from diagnose.inputs.hardware import allocated_hardware, gpus_here
+from diagnose.inputs.launches import is_command, is_shell_script, load_launch
+from diagnose.inputs.named_files import overlay_kind, with_configs
 from diagnose.jobs.config_file import read_config
 from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import launch_of, with_launcher
@@ -68,7 +70,7 @@ def spread_over_gpus(
 
 
 def _count(job: Job, launch: Launch) -> int | None:
-    """One process that its launcher leaves as it is gets the answer of a plain script."""
+    """None for one process with no sharding or mixed precision, which is checked like a plain script."""
     count, sharding = launch.processes, launch.sharding
     if not (job.start.launcher or job.start.is_slurm_step):
         return count
@@ -78,7 +80,8 @@ def _count(job: Job, launch: Launch) -> int | None:
         raise UsageError(
             f"The command shards the job with {sharding}, and does not say over how many GPUs. Give --devices."
         )
-    return count or 1 if (count or 1) > 1 or sharding.method != "ddp" or sharding.precision else None
+    count = count or 1
+    return count if count > 1 or sharding.method != "ddp" or sharding.precision else None
 
 
 def _require_usable(job: Job, target: Target | None) -> None:
@@ -131,6 +134,17 @@ class Preparation:
     def _target(self, hardware: Hardware) -> Target | None:
         return choose_target(hardware.device, hardware.memory, hardware.torch_version, hardware.devices, self.cards)
 
+    def _in_config(self, job: Job) -> Hardware:
+        """The config's device is checked here, since it may be one of the user's own cards."""
+        if (recipe := recipe_of(job)) is None:
+            return Hardware()
+        try:
+            if device := recipe.plan.hardware.device:
+                choose_target(device, None, None, cards=self.cards)
+        except UsageError as error:
+            raise recipe.dialect.keys.error("device", str(error)) from None
+        return recipe.plan.hardware
+
     def _words(self, overlays: Overlays) -> list[str]:
         pairs = (f"{name}={os.path.relpath(path, self.cwd)}" for name, path in self.substitutes.items())
         words = [*overlays.values(), *self.given.words, *(word for pair in pairs for word in ("--substitute", pair))]
@@ -157,7 +171,7 @@ class Preparation:
         else:
             job = load_input(name, arguments, self.cwd, self.overrides, stand_ins, for_ipus=for_ipus, words=words)
         beside = Hardware("ipu", ipu_config=overlays["IPU"]) if "IPU" in overlays else Hardware()
-        named = recipe.plan.hardware if (recipe := recipe_of(job)) else Hardware()
+        named = self._in_config(job)
         hardware = self.given.over(beside.over(allocated_hardware(job.start).over(named.over(self.defaults))))
         if job.recipe and ((hardware.device or "").lower() == "ipu" or "IPU" in overlays):
             job = on_ipus(job, hardware.ipu_config)

@@ -21,7 +21,7 @@ class TomlFile(ConfigFile):
         try:
             return tomllib.loads(text)
         except ValueError as error:
-            raise self._invalid("TOML", error) from None
+            raise self._invalid("TOML", error, text) from None
 
     def _dumped(self, by_mapping: Mapping[KeyPath, Mapping[str, Any]]) -> str:
         document = tomlkit.parse(self.text)

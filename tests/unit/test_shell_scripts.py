@@ -5,6 +5,7 @@ import pytest
 
 from diagnose.inputs.launches import load_launch
 from diagnose.inputs.preparation import Preparation
+from diagnose.jobs.launcher import launch_of
 from diagnose.jobs.launching.slurm import allocation_of, directives
 from diagnose.records.errors import UsageError
 from diagnose.records.sizes import GIB
@@ -80,12 +81,12 @@ def test_exports_and_cd_reach_the_job(read, tmp_path):
         ("if grep -q a b; then A=1; else A=2; fi\npython train.py --a $A", "depends on `grep -q a b`"),
         ("A=$(cat a)\neval python train.py --a $A", "--a cannot be known"),
         ("cd $(git rev-parse --show-toplevel)\npython train.py", "folder that it runs in cannot be known"),
-        ("cd gone\npython train.py", "no folder here"),
+        ("cd gone\npython train.py", "does not exist here"),
         ("echo python train.py", "reaches no launch command"),
         ("python train.py --a 1\npython train.py --a 2", "lines 1, 2. Name the one to check, as in run.sh:1"),
         ("A=1\nif true; then\npython train.py 'a", "cannot be read as a shell script at line"),
-        ("f() { f; }; f", "too much"),
-        ('A=(1); while :; do A+=("${A[@]}"); done', "too much"),
+        ("f() { f; }; f", "too complex"),
+        ('A=(1); while :; do A+=("${A[@]}"); done', "too complex"),
         ("A=1\rpython train.py\r", "CR alone"),
         ("#SBATCH --mem=lots\npython train.py", "--mem is 'lots'"),
         ("python train.py".encode("utf-16"), "UTF-16"),
@@ -174,3 +175,41 @@ def test_sbatch_gives_the_gpus_and_the_ram(read, tmp_path):
 )
 def test_slurms_spellings(options, field, value):
     assert getattr(allocation_of(directives(f"#SBATCH {options}")), field) == value
+
+
+@pytest.mark.parametrize("options", ["-euo pipefail", "--norc", "-x -o errexit"])
+def test_a_shells_own_options_are_passed_over(options, read, tmp_path):
+    (tmp_path / "inner.sh").write_text('python train.py "$@"\n')
+
+    typed = load_launch(None, ["bash", *options.split(), "inner.sh", "--a", "1"], tmp_path)
+
+    assert typed.arguments == read(f"bash {options} inner.sh --a 1").arguments == ("--a", "1")
+    assert read(f"bash {options} -l -c 'python train.py 2'").arguments == ("2",)
+
+
+@pytest.mark.parametrize(("on", "off"), [("-a", "+a"), ("-eu -o allexport", "+o allexport")])
+def test_set_a_exports_a_file_of_variables_whatever_its_comments_hold(on, off, read, tmp_path):
+    (tmp_path / "settings.env").write_bytes(b"# caf\xe9\nA=6\n")
+
+    job = read(f"set {on}\nsource settings.env\nset {off}\nB=1\npython train.py\n")
+
+    assert job.start.environment == {"A": "6"}
+
+
+def test_a_trailing_comma_in_the_visible_devices_adds_no_gpu(read):
+    assert launch_of(read("CUDA_VISIBLE_DEVICES=0,1, deepspeed train.py")).processes == 2
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_last_line_may_end_with_a_continuation(newline, read):
+    job = read(f"python train.py --a 1 \\{newline}")
+
+    assert job.edited(job.command.set({"b": 2})).arguments == ("--a", "1", "--b", "2")
+
+
+@pytest.mark.parametrize(("ending", "line"), [(" \\ ", 2), ("", 2), (" \\\n  # --c 3 \\", 3)])
+def test_options_after_a_broken_continuation_are_named(ending, line, read):
+    job = read(f"python train.py --a 1{ending}\n  --b 2\n")
+
+    assert job.arguments == ("--a", "1")
+    assert job.start.notes[-1].startswith(f"without the options from line {line} on")
