@@ -1,5 +1,6 @@
 """`diagnose check`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -59,10 +60,13 @@ def check(
 
     After `--` go the script's own arguments. Or, with no INPUT, the whole command, such as `torchrun train.py`.
     """
-    from diagnose.cli.checking import Checking, Output
-    from diagnose.engine.session import Choices
-    from diagnose.privacy import Disclosure
+    from diagnose.runner.connection import early_server
 
-    output = Output(output_format, html, Disclosure(private, include_data))
-    checking = Checking(Choices.among(context.params), inputs or [], context.obj, output)
-    raise typer.Exit(checking.at_every_save() if watch else checking.once())
+    with nullcontext() if static or python else early_server() as server:
+        from diagnose.cli.checking import Checking, Output
+        from diagnose.engine.session import Choices
+        from diagnose.privacy import Disclosure
+
+        output = Output(output_format, html, Disclosure(private, include_data))
+        checking = Checking(Choices.among(context.params), inputs or [], context.obj, output, server)
+        raise typer.Exit(checking.at_every_save() if watch else checking.once())

@@ -20,6 +20,8 @@ from diagnose.jobs.job import Job
 from diagnose.privacy import Disclosure
 from diagnose.records.errors import ExitCode, UsageError
 from diagnose.records.result import Result, overall_exit_code
+from diagnose.runner.client import Rehearser
+from diagnose.runner.connection import Connection
 
 _WHOLE_DOCUMENTS = ("sarif", "junit")
 
@@ -32,7 +34,14 @@ class Output:
 
 
 class Checking:
-    def __init__(self, choices: Choices, inputs: Sequence[str], arguments: Sequence[str], output: Output) -> None:
+    def __init__(
+        self,
+        choices: Choices,
+        inputs: Sequence[str],
+        arguments: Sequence[str],
+        output: Output,
+        server: Connection | None = None,
+    ) -> None:
         self._plan = Plan(choices, Path.cwd())
         if not (inputs or choices.model or arguments):
             raise UsageError(
@@ -49,7 +58,7 @@ class Checking:
         self._format = output.format or self._plan.settings.format
         self._reporter = load_reporter("diff" if choices.diff and self._format == "text" else self._format)
         preview = (lambda _: None) if output.disclosure.private else self._reporter.preview
-        self._session = Session(self._reporter.progress, preview)
+        self._session = Session(self._reporter.progress, preview, Rehearser(started=server) if server else None)
 
     def once(self) -> ExitCode:
         with closing(self._reporter), self._session:

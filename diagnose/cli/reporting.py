@@ -41,6 +41,8 @@ def _render_plan(plan: DevicePlan, html: Path | None, output_format: str | None,
         raise UsageError(f"A plan has no format {output_format!r}. Choose one of: text, json.")
     if disclosure.private and not plan.private:
         raise UsageError("A saved plan cannot be made private. Make it again with: diagnose plan INPUT --private")
+    if plan.includes_data and not disclosure.include_data:
+        raise UsageError("This plan was saved with the job's data. Give --include-data, or make it again without.")
     if output_format or not html:
         print(plan.to_json() if output_format == "json" else render_plan("terminal", plan), flush=True)
     if html:

@@ -27,9 +27,8 @@ from diagnose.privacy.secrets_in_files import secrets_of
 from diagnose.probe import Case, Coverage, Probe
 from diagnose.records.evidence import Evidence, Site
 from diagnose.records.result import Finding, ProbeResult, Result
-from diagnose.rehearsal.modes import MODES, ModeName
+from diagnose.rehearsal.modes import DEFAULT_TIMEOUT, MODES, ModeName
 from diagnose.rehearsal.protocol import Reply
-from diagnose.runner.client import DEFAULT_TIMEOUT
 from diagnose.secrets import remember, remember_arguments
 
 

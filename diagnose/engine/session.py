@@ -2,8 +2,8 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, fields, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from diagnose.records.errors import UsageError
 from diagnose.records.result import Finding, ProbeResult, Result
 from diagnose.records.sizes import parse_size
 from diagnose.runner.client import Rehearser
+from diagnose.runner.lookahead import Lookahead
 from diagnose.secrets import redact
 from diagnose.system.interpreter import OURS, Interpreter, NoInterpreter, find_interpreter, using
 
@@ -118,6 +119,7 @@ class Session:
     progress: Callable[[str], None] = lambda _: None
     preview: Callable[[Sequence[Finding]], None] = lambda _: None
     rehearser: Rehearser | None = None
+    _lookahead: Lookahead | None = field(default=None, init=False)
 
     def check(
         self,
@@ -141,8 +143,11 @@ class Session:
         return result
 
     def check_job(self, plan: Plan, job: Job, options: Options) -> Result:
-        with nullcontext() if plan.choices.static else self.rehearsing(plan.choices.allow_unguarded) as rehearser:
-            return Checker(plan.probes, rehearser, options, self.progress, self.preview).check(job)
+        if plan.choices.static:
+            return Checker(plan.probes, None, options).check(job)
+        with self.rehearsing(plan.choices.allow_unguarded) as rehearser:
+            self._lookahead = self._lookahead or Lookahead(rehearser)
+            return Checker(plan.probes, self._lookahead, options, self.progress, self.preview).check(job)
 
     @contextmanager
     def rehearsing(self, allows_unguarded: bool) -> Iterator[Rehearser]:
@@ -155,7 +160,7 @@ class Session:
             raise
 
     def close(self) -> None:
-        rehearser, self.rehearser = self.rehearser, None
+        rehearser, self.rehearser, self._lookahead = self.rehearser, None, None
         if rehearser:
             rehearser.close()
 

@@ -8,7 +8,7 @@ from typing import Any
 from diagnose.memory.device.cards import Card
 from diagnose.memory.device.own_cards import read_cards
 from diagnose.records.errors import UsageError
-from diagnose.runner.client import DEFAULT_TIMEOUT
+from diagnose.rehearsal.modes import DEFAULT_TIMEOUT
 
 
 @dataclass

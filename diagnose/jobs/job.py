@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -65,14 +66,17 @@ class Job:
         """It is a model to be placed on IPUs, and has no training to rehearse."""
         return self.is_generated and self.recipe is None
 
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        return frozenset(name for each in self.sources.values() for name in imported_modules(each))
+
     @property
     def is_for_ipus(self) -> bool:
-        return any("optimum.graphcore" in imported_modules(each) for each in self.sources.values())
+        return "optimum.graphcore" in self.imports
 
     @property
     def is_for_keras(self) -> bool:
-        names = {name for each in self.sources.values() for name in imported_modules(each)}
-        return any(map(_KERAS.fullmatch, names)) and not any(map(_TORCH.fullmatch, names))
+        return any(map(_KERAS.fullmatch, self.imports)) and not any(map(_TORCH.fullmatch, self.imports))
 
     @property
     def sources(self) -> dict[str, Source]:

@@ -67,6 +67,7 @@ class DevicePlan:
     devices: list[Row]
     traces: int = 0  # How many it took.
     private: bool = False
+    includes_data: bool = False
 
     @property
     def exit_code(self) -> ExitCode:

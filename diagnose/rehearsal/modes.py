@@ -7,6 +7,7 @@ from typing import Literal
 from diagnose.records.sizes import MIB
 
 UNLIMITED = 2**62
+DEFAULT_TIMEOUT = 120.0  # Seconds for each rehearsal.
 
 
 class ModeName(Enum):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from diagnose.jobs.job import Job, imported_modules
+from diagnose.jobs.job import Job
 from diagnose.jobs.launcher import has_ranks, launch_of, rank_variables
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
@@ -15,13 +15,13 @@ from diagnose.memory.host.record import SampledRun, Sampling
 from diagnose.memory.ipu.records import Outline
 from diagnose.records.errors import InternalError
 from diagnose.records.evidence import Evidence
-from diagnose.rehearsal.modes import ModeName
+from diagnose.rehearsal.modes import DEFAULT_TIMEOUT, ModeName
 from diagnose.rehearsal.protocol import Reply, Request, decode, encode
 from diagnose.runner import variables
 from diagnose.runner.connection import Connection, NoServer
 from diagnose.system import SYSTEM, interpreter
 
-DEFAULT_TIMEOUT = 120.0
+Wanted = ModeName | Sampling | Target  # A Target asks for a trace on it.
 
 
 class Rehearser:
@@ -30,18 +30,25 @@ class Rehearser:
     # The server's interpreter, if it is not ours, and its variables. A job that needs others gets a new server.
     _needs: tuple[str | None, Mapping[str, str]] = (None, {})
 
-    def __init__(self, *, fork: bool = SYSTEM.forks_after_imports, allows_unguarded: bool = False) -> None:
-        self._needs = interpreter.other_executable(), {}
+    def __init__(
+        self,
+        *,
+        fork: bool = SYSTEM.forks_after_imports,
+        allows_unguarded: bool = False,
+        started: Connection | None = None,
+    ) -> None:
+        """`started` is a server of our own interpreter."""
+        self._needs = None if started else interpreter.other_executable(), {}
         self.allows_unguarded = allows_unguarded
-        self._options = ["--fork"] * fork
-        self._connection: Connection | None = None
+        self._fork = fork
+        self._connection = started
         with suppress(NoServer):  # Each rehearsal tries again, and gives the cause.
             self._connect()
 
     def _connect(self) -> Connection:
         if self._connection is None or not self._connection.is_open:
             self.close()
-            self._connection = Connection(self._options, *self._needs)
+            self._connection = Connection(self._fork, *self._needs)
         return self._connection
 
     def rehearse(
@@ -58,7 +65,7 @@ class Rehearser:
     def rehearse_together(
         self,
         job: Job,
-        modes: Sequence[ModeName | Sampling],
+        modes: Sequence[Wanted],
         timeout: float = DEFAULT_TIMEOUT,
         substitutes: Mapping[str, str] | None = None,
         target: Target | None = None,
@@ -69,54 +76,17 @@ class Rehearser:
         if self._needs != (needs := (job.python, variables.for_server(job.start.environment))):
             self.close()
             self._needs = needs
-        start, count = job.start, target.count if target and target.kind != "ipu" else None
-        read = [job.configs[job.argument_file]] if job.argument_file else []
-        may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
-        request = Request(
-            entry=str(job.entry.path),
-            code={file: source.code for file, source in job.sources.items()},
-            interactive=job.entry.interactive,
-            arguments=[*filter(None, [start.rank_option]), *job.arguments],
-            cwd=str(job.cwd),
-            imports=sorted({name for source in job.sources.values() for name in imported_modules(source)}),
-            mode=ModeName.SAMPLED,
+        common = replace(
+            _request_for(job),
             timeout=timeout,
             substitutes=dict(substitutes or {}),
-            target=target,
             other_cards=list(other_cards),
             ram_cap=ram_cap,
-            overrides=job.overrides,
-            launch=launch_of(job),
-            is_recipe=job.recipe is not None,
-            is_for_keras=job.is_for_keras,
-            trusts_remote_code=job.trusts_remote_code,
-            refuses_remote_code=may_allow_code and not job.trusts_remote_code,
             allows_unguarded=self.allows_unguarded,
-            files={file: base64.b64encode(job.configs[file].raw).decode() for file, _ in job.layers},
-            module=job.module,
-            search_path=list(map(str, job.search_path)),
-            environment=variables.for_job(start.environment),
-            rank_variables=rank_variables(job, count),
-            has_ranks=has_ranks(job, count),
             threads=max(1, (os.cpu_count() or 1) // len(modes)) if len(modes) > 1 else None,
         )
-        requests = [
-            replace(request, sampling=each) if isinstance(each, Sampling) else replace(request, mode=each)
-            for each in modes
-        ]
-        replies = self._ask(requests)
-        for reply, mode in zip(replies, modes, strict=True):
-            if reply.internal_error:
-                raise InternalError(reply.internal_error)
-            if mode is ModeName.TRACE and target:
-                reply.trace = replace(reply.trace or Trace(target), evidence=reply.evidence)
-            if isinstance(mode, Sampling):
-                reply.sampled = replace(reply.sampled or SampledRun(mode), evidence=reply.evidence)
-            if mode is ModeName.OUTLINE and target:
-                reply.outline = replace(
-                    reply.outline or Outline(target), stop=reply.evidence.stop, gaps=reply.evidence.gaps
-                )
-        return replies
+        requests = [_particular(common, job, each, target) for each in modes]
+        return list(map(_completed, self._ask(requests), requests))
 
     def _ask(self, requests: Sequence[Request]) -> list[Reply]:
         try:
@@ -135,3 +105,50 @@ class Rehearser:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _request_for(job: Job) -> Request:
+    read = [job.configs[job.argument_file]] if job.argument_file else []
+    may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
+    return Request(
+        entry=str(job.entry.path),
+        code={file: source.code for file, source in job.sources.items()},
+        interactive=job.entry.interactive,
+        arguments=[*filter(None, [job.start.rank_option]), *job.arguments],
+        cwd=str(job.cwd),
+        imports=sorted(job.imports),
+        mode=ModeName.SAMPLED,
+        timeout=DEFAULT_TIMEOUT,
+        overrides=job.overrides,
+        launch=launch_of(job),
+        is_recipe=job.recipe is not None,
+        is_for_keras=job.is_for_keras,
+        trusts_remote_code=job.trusts_remote_code,
+        refuses_remote_code=may_allow_code and not job.trusts_remote_code,
+        files={file: base64.b64encode(job.configs[file].raw).decode() for file, _ in job.layers},
+        module=job.module,
+        search_path=list(map(str, job.search_path)),
+        environment=variables.for_job(job.start.environment),
+    )
+
+
+def _particular(common: Request, job: Job, wanted: Wanted, target: Target | None) -> Request:
+    if isinstance(wanted, Target):
+        return _particular(common, job, ModeName.TRACE, wanted)
+    count = target.count if target and target.kind != "ipu" else None
+    request = replace(common, target=target, rank_variables=rank_variables(job, count), has_ranks=has_ranks(job, count))
+    return replace(request, sampling=wanted) if isinstance(wanted, Sampling) else replace(request, mode=wanted)
+
+
+def _completed(reply: Reply, request: Request) -> Reply:
+    """Even a rehearsal that was killed at its start gives the record that its mode promises."""
+    evidence, target = reply.evidence, request.target
+    if reply.internal_error:
+        raise InternalError(reply.internal_error)
+    if request.mode is ModeName.TRACE and target:
+        reply.trace = replace(reply.trace or Trace(target), evidence=evidence)
+    if request.sampling:
+        reply.sampled = replace(reply.sampled or SampledRun(request.sampling), evidence=evidence)
+    if request.mode is ModeName.OUTLINE and target:
+        reply.outline = replace(reply.outline or Outline(target), stop=evidence.stop, gaps=evidence.gaps)
+    return reply

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from diagnose.records.errors import InternalError
 from diagnose.records.evidence import Stop
 from diagnose.runner import boot
+from diagnose.system import SYSTEM
 from diagnose.system.scratch import Scratch, decoy_folder, full_disk_message, refuses_writes, tells_of_full_disk
 
 _CLOSING_SECONDS = 10
@@ -23,7 +24,8 @@ class NoServer(Exception):
 
 
 class Connection:
-    def __init__(self, options: list[str], python: str | None = None, variables: Mapping[str, str] = {}) -> None:
+    def __init__(self, fork: bool, python: str | None = None, variables: Mapping[str, str] = {}) -> None:
+        options = ["--fork"] * fork
         with ExitStack() as stack:
             try:
                 self._scratch = stack.enter_context(Scratch())
@@ -82,6 +84,16 @@ class Connection:
     def close(self) -> None:
         with self._resources:
             self._end_server()
+
+
+@contextmanager
+def early_server() -> Iterator[Connection | None]:
+    """Its imports go on beside the command's own. If it cannot start, the first rehearsal tries again and says why."""
+    with ExitStack() as stack:
+        connection = None
+        with suppress(NoServer):
+            connection = stack.enter_context(closing(Connection(SYSTEM.forks_after_imports)))
+        yield connection
 
 
 def killed_by(number: int) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from diagnose.memory.host.imports import import_library
 from diagnose.rehearsal.core import namespaces
 from diagnose.rehearsal.protocol import Request, decode, encode
+from diagnose.rehearsal.shortcuts import import_shortcuts
 from diagnose.rehearsal.warming import warm_up
 from diagnose.runner.branches import Branches
 from diagnose.runner.caches import use_private_caches
@@ -79,7 +80,8 @@ def main() -> None:
     threading.Thread(target=listen, daemon=True).start()
     if supervisor.fork:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
-        _preload(_ALWAYS)
+        with import_shortcuts():
+            _preload(_ALWAYS)
         warm_up()
     while True:
         line = requests.get()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from diagnose.rehearsal import child
 from diagnose.rehearsal.protocol import Request, decode
+from diagnose.rehearsal.shortcuts import import_shortcuts
 
 REQUEST_FILE = "request.json"
 WITH_TORCH = "--with-torch"
@@ -15,7 +16,8 @@ WITH_TORCH = "--with-torch"
 def main() -> None:
     if WITH_TORCH in sys.argv:
         gc.disable()  # Collecting while millions of long-lived objects are made only costs time.
-        child.import_libraries(child.extensions()[0])
+        with import_shortcuts():
+            child.import_libraries(child.extensions()[0])
         gc.freeze()
         gc.enable()
     if name := b"".join(iter(lambda: os.read(0, 4096), b"")):

@@ -1,6 +1,5 @@
 """What the installed libraries lack or the target refuses: arguments, attributes, imports, kernels and types."""
 
-from diagnose.jobs.job import imported_modules
 from diagnose.jobs.libraries import LIBRARIES, is_installed
 from diagnose.probe import Case, Coverage, Probe
 
@@ -33,7 +32,7 @@ _RULES = (
 
 def _coverage(case: Case) -> Coverage:
     job, evidence = case.program.job, case.evidence
-    imported = {name for source in job.sources.values() for name in imported_modules(source)} - job.modules.keys()
+    imported = job.imports - job.modules.keys()
     absent = [name for name in LIBRARIES if name in imported and not is_installed(name)]
     if absent and not evidence.finished:
         return Coverage("inconclusive", f"{absent[0]} is not installed. Install diagnose where you train")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from diagnose.jobs import libraries
 from diagnose.jobs.history import RENAMED_ARGUMENTS
-from diagnose.jobs.job import imported_modules
 from diagnose.jobs.libraries import Signature
 from diagnose.jobs.program import Argument, Program
 from diagnose.probe import Case, Effect
@@ -47,7 +46,7 @@ def class_signature(program: Program, node: ast.expr, hops: int = 0) -> Signatur
 
 
 def _imports_unsloth(program: Program) -> bool:
-    return any("unsloth" in imported_modules(source) for source in program.job.sources.values())
+    return "unsloth" in program.job.imports
 
 
 def is_guarded(program: Program, node: ast.AST) -> bool:

@@ -8,6 +8,7 @@ from diagnose.cli.reproducing import imports_bytes
 from diagnose.engine.check import Checker, Options
 from diagnose.memory.device.choice import choose_target
 from diagnose.runner.client import Rehearser
+from diagnose.runner.lookahead import Lookahead
 from support.files import write_models, write_safetensors_header
 from support.host_jobs import CORPUS_BYTES, ROOM, write_corpus
 from support.hub import MockHub
@@ -64,6 +65,6 @@ def corpus(shared_corpus, tmp_path):
 def check(probes, rehearser):
     def run(job, device=None, torch_version=None, **options):
         target = choose_target(*device[:2], torch_version, *device[2:]) if device else None
-        return Checker(probes, rehearser, Options(target=target, **options)).check(job)
+        return Checker(probes, Lookahead(rehearser), Options(target=target, **options)).check(job)
 
     return run

@@ -83,7 +83,8 @@ class Planner:
             shared = SharedRehearsals(rehearser, [each.target for each in placed])
             fitting = partial(Fitting, self._any_plan.probes, shared, session.progress)
             rows = [self._row(fitting, prepare, *each) for each in zip(devices, placed, strict=True)]
-        return DevicePlan(redact(placed[0].job.name), rows, shared.traces, self._disclosure.private)
+        disclosure = self._disclosure
+        return DevicePlan(redact(placed[0].job.name), rows, shared.traces, disclosure.private, disclosure.include_data)
 
     def _row(self, fitting: Callable[[Placed], Fitting], prepare: Prepare, device: Device, placed: Placed) -> Row:
         """More GPUs are the last resort."""

@@ -59,6 +59,7 @@ def install(hooks: Hooks, shadow: Shadow, evidence: Evidence, line: Line) -> Non
     def guard_httpx(httpx: Any) -> None:
         answers = Answers(Path(shadow.scratch, "hub-state"), httpx, evidence, line)
         guard_client(httpx.Client, lambda sent: httpx.Response(200, json={}, request=sent), answers)
+        _connect_late(hooks, httpx)
 
     for name in ("httpx", "httpx2"):
         hooks.when_imported(name, guard_httpx)
@@ -110,6 +111,18 @@ def _retry_once(hooks: Hooks, http: Any) -> None:
     @hooks.wrap(http, "http_backoff", "http_stream_backoff", optional=True)  # They only save time.
     def backoff(original: Any, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs | {"max_retries": min(kwargs.get("max_retries", 1), 1)})
+
+
+def _connect_late(hooks: Hooks, httpx: Any) -> None:
+    """Loading the certificates takes a twentieth of a rehearsal, and most get all of their answers from the cache."""
+
+    @hooks.wrap(httpx.Client, "_init_transport", optional=True)
+    def init_transport(original: Any, client: Any, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs.get("transport") is not None:
+            return original(client, *args, **kwargs)
+        transport, late = functools.cache(lambda: original(client, **kwargs)), httpx.BaseTransport()
+        late.handle_request = lambda request: transport().handle_request(request)
+        return late
 
 
 def _refusal(host: object) -> Refused:

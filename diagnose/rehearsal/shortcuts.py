@@ -1,0 +1,51 @@
+"""Spares the import of transformers two pieces of work that take a seventh of its time, and change no result."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+from diagnose.system.imports import ImportWatcher
+
+_SOLVERS = "scipy.optimize"
+
+
+class _LaterSolvers(ModuleType):
+    """Stands in for SciPy's solvers until one is needed. transformers imports one, for object detection alone."""
+
+    def withdraw(self) -> None:
+        if sys.modules.get(_SOLVERS) is self:
+            del sys.modules[_SOLVERS]
+
+    def linear_sum_assignment(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__getattr__("linear_sum_assignment")(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__file__":  # `inspect` asks every module for it.
+            raise AttributeError(name)
+        self.withdraw()
+        return getattr(importlib.import_module(_SOLVERS), name)
+
+
+def _scan_models_once(utilities: Any) -> None:
+    """transformers reads all of its model files twice, since it has more folders than its own cache holds."""
+    scan = getattr(utilities, "create_import_structure_from_path", None)
+    if scan and hasattr(scan, "__wrapped__"):
+        utilities.create_import_structure_from_path = functools.cache(scan.__wrapped__)
+
+
+@contextmanager
+def import_shortcuts() -> Iterator[None]:
+    watcher, solvers = ImportWatcher(), _LaterSolvers(_SOLVERS)
+    watcher.when_imported("transformers.utils.import_utils", _scan_models_once)
+    # The stand-in is there only for the module that follows this one, since others reach the solvers through `scipy`.
+    watcher.when_imported("transformers.loss", lambda _: sys.modules.setdefault(_SOLVERS, solvers))
+    watcher.when_imported("transformers.loss.loss_utils", lambda _: solvers.withdraw())
+    try:
+        yield
+    finally:
+        solvers.withdraw()
+        sys.meta_path.remove(watcher)
