@@ -69,10 +69,14 @@ def install(hooks: Hooks, rehearsal: Rehearsal) -> None:
         mark_adapter(loaded, adapter_of(loaded)[0] or Built(cls.__name__), is_loaded=True)
         return loaded
 
-    @wrap(peft.PeftConfig, "from_pretrained", "_get_peft_type")
-    def config(original: Any, cls: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
-        with needing("adapter", name):
-            return original(cls, code.files.located(name), *args, **kwargs)
+    @wrap(peft.PeftConfig, "from_pretrained")
+    def config(original: Any, cls: Any, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        with needing("adapter", pretrained_model_name_or_path):
+            return original(cls, code.files.located(pretrained_model_name_or_path), *args, **kwargs)
+
+    @wrap(peft.PeftConfig, "_get_peft_type")
+    def peft_type(original: Any, cls: Any, model_id: Any, **kwargs: Any) -> Any:
+        return config(original, cls, model_id, **kwargs)
 
     if rehearsal.mode.weights == "real":
         return

@@ -52,13 +52,17 @@ class Loops:
         """Of the loops that are running, outermost first, as the full run has them."""
         return [loop.length for loop in self._active]
 
-    def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
+    def endless(self) -> Iterator[None]:
+        """The items of a `while` loop."""
+        return itertools.repeat(None)
+
+    def turns(self, items: Iterable[Any]) -> Iterator[Any]:
         mode = self._mode
         loop = Loop(length_of(items))
         first_backward, inferred_turns, model_seconds = self._count(Backward), 0, 0.0
         self._active.append(loop)
         try:
-            for turn, item in enumerate(itertools.repeat(None) if items is None else items, 1):
+            for turn, item in enumerate(items, 1):
                 passes = self._count(Backward) - first_backward
                 enough = loop.trained_turns + 1 >= mode.training_turns or passes >= mode.training_turns
                 slow = model_seconds > mode.loop_seconds
@@ -172,7 +176,8 @@ class Instrumenter(ast.NodeTransformer):
         if node.orelse:
             return node
         leave = ast.copy_location(ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], []), node.test)
-        loop = ast.For(ast.Name(f"{HOOK}turn__", ast.Store()), _hook("turns"), [leave, *node.body], [])
+        turns = _hook("turns", _hook("endless"))
+        loop = ast.For(ast.Name(f"{HOOK}turn__", ast.Store()), turns, [leave, *node.body], [])
         return ast.copy_location(loop, node)
 
     def visit_If(self, node: ast.If) -> ast.AST:

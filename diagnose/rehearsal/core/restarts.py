@@ -20,7 +20,8 @@ def execute_twice(script: Script, code: JobCode, events: Events) -> None:
         script.execute()
     os.chdir(folder)
     for name in sys.modules.keys() - imported:
-        if code.user_file(vars(sys.modules[name]).get("__file__") or ""):
+        # A job blocks an import by putting None there.
+        if code.user_file(getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""):
             del sys.modules[name]
     events.announce(Restarting())
     with suppress(Interrupted):

@@ -2,6 +2,7 @@
 
 import builtins
 import getpass
+import itertools
 import multiprocessing.util
 import os
 import shlex
@@ -21,9 +22,18 @@ from diagnose.rehearsal.core.programs import note_program
 _DO_NOTHING = [sys.executable, "-IS", "-c", ""]
 
 
+def _words(line: str) -> list[str]:
+    """Only as far as they can be told apart without a shell."""
+    try:
+        words = shlex.split(line)
+    except ValueError:
+        words = line.split()[:1]
+    return list(itertools.takewhile(lambda word: "$(" not in word and "`" not in word, words))
+
+
 def _program(command: Any) -> str:
     """Only the program's name, since its arguments may hold a secret."""
-    words = os.fsdecode(command).split() if isinstance(command, str | bytes | os.PathLike) else list(command)
+    words = _words(os.fsdecode(command)) if isinstance(command, str | bytes | os.PathLike) else list(command)
     names = (os.path.basename(os.fsdecode(word)) for word in words if "=" not in os.fsdecode(word))
     return shlex.quote(next(names, ""))
 

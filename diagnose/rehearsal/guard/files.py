@@ -124,7 +124,7 @@ def install(hooks: Hooks, shadow: Shadow) -> None:
 
     @wrap(shutil, "rmtree")
     def rmtree(original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        if shadow.busy:
+        if shadow.busy or not os.fspath(path):  # An empty path names nothing, not the working folder.
             return original(path, *args, **kwargs)  # type: ignore[no-any-return]
         path = _from_descriptor(os.fsdecode(path), kwargs.pop("dir_fd", None))
         entry = _checked(shadow, shadow.prepare_entry(shadow.mirrored(path)))

@@ -20,6 +20,7 @@ from diagnose.rehearsal.core import Events, JobCode, Mode
 from diagnose.rehearsal.events import Aside, SourceRead, SourceUncut
 from diagnose.rehearsal.standins.array_files import holds_examples, table_bytes, write_rows
 from diagnose.rehearsal.standins.file_samples import PACKING, Sample, format_of, is_one_object, is_packed, sample_file
+from diagnose.system.ownership import is_installed
 
 _NEVER_CUT = 256 * KIB  # Label maps and the like.
 _SHARD_BYTES = 32 * KIB  # Rather than cut shards finer, fewer of them are listed.
@@ -95,9 +96,7 @@ class DataFiles:
 
     def _is_data(self, real: str) -> bool:
         is_vocabulary = any(word in os.path.basename(real).lower() for word in _VOCABULARIES)
-        return os.path.isfile(real) and not (
-            is_vocabulary or self._shadow.is_ours(real) or "-packages" + os.sep in real
-        )
+        return os.path.isfile(real) and not (is_vocabulary or self._shadow.is_ours(real) or is_installed(real))
 
     def _cut(self, kind: str, real: str, name: str) -> str | None:
         size = os.path.getsize(real)
@@ -160,7 +159,7 @@ class DataFiles:
         with self._shadow.unguarded():
             real = self._shadow.real(os.path.realpath(folder))
             if real not in self._listed:
-                ours = self._shadow.is_ours(real) or "-packages" in real or not os.path.isdir(real)
+                ours = self._shadow.is_ours(real) or is_installed(real) or not os.path.isdir(real)
                 with nullcontext() if ours else self._events.during(Aside()):
                     self._listed[real] = set() if ours else self._thin(real)
             return self._listed[real]

@@ -48,6 +48,14 @@ class Sample:
     share: float  # Of the file's records. Estimated from bytes, except for Parquet.
 
 
+def options_to_load(path: str) -> dict[str, str] | None:
+    """The arguments of `load_dataset` for a file, if its name tells its format."""
+    suffixes = ["." + part for part in os.path.basename(path).lower().split(".")[1:]][-2:]  # As in .jsonl.gz
+    if suffix := next(filter(BUILDERS.__contains__, reversed(suffixes)), None):
+        return {"path": BUILDERS[suffix], "data_files": path} | ({"delimiter": "\t"} if suffix == ".tsv" else {})
+    return None
+
+
 def format_of(path: str) -> str | None:
     stem, suffix = os.path.splitext(path.lower())
     return _FORMATS.get(os.path.splitext(stem)[1] if suffix in _PACKERS else suffix)

@@ -14,7 +14,14 @@ from datasets.arrow_reader import ReadInstruction
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.core import Hooks, JobFiles, Mode, needing
-from diagnose.rehearsal.standins.file_samples import BUILDERS, PACKING, can_scan, is_packed, sample_file
+from diagnose.rehearsal.standins.file_samples import (
+    BUILDERS,
+    PACKING,
+    can_scan,
+    is_packed,
+    options_to_load,
+    sample_file,
+)
 from diagnose.rehearsal.standins.long_records import write_longest
 from diagnose.rehearsal.standins.row_maps import spread, stretch
 
@@ -75,8 +82,8 @@ def _first_file(files: Any) -> Any:
 
 def _stand_in_options(path: str, options: dict[str, Any]) -> dict[str, Any]:
     kept = {name: options[name] for name in ("split", "streaming") if name in options}
-    builder = BUILDERS.get(os.path.splitext(path)[1]) if os.path.isfile(path) else None
-    return kept | ({"path": builder, "data_files": path} if builder else {"path": path})
+    of_file = options_to_load(path) if os.path.isfile(path) else None
+    return kept | (of_file or {"path": path})
 
 
 def _was_saved_to_disk(path: str) -> bool:

@@ -18,7 +18,8 @@ def _turns(rehearsal: Rehearsal, batches: float) -> Iterator[Any] | None:
     """A trace follows the batches like those of a loop of the job's, and so extrapolates what each one keeps."""
     if rehearsal.device is None:
         return None
-    turns = rehearsal.script.loops.turns(None if batches == math.inf else range(int(batches)))
+    loops = rehearsal.script.loops
+    turns = loops.turns(loops.endless() if batches == math.inf else range(int(batches)))
     next(turns, None)
     return turns
 

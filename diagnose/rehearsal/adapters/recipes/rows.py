@@ -9,7 +9,7 @@ from diagnose.records.data_sources import DataSource
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.core import JobCode
 from diagnose.rehearsal.core.stops import quoted
-from diagnose.rehearsal.standins.file_samples import BUILDERS
+from diagnose.rehearsal.standins.file_samples import BUILDERS, options_to_load
 
 
 class NoData(Exception):
@@ -18,10 +18,7 @@ class NoData(Exception):
 
 def _options(source: DataSource) -> dict[str, Any]:
     path = os.path.expanduser(source.path)
-    suffixes = ["." + part for part in os.path.basename(path).lower().split(".")[1:]][-2:]  # As in .jsonl.gz
-    if suffix := next(filter(BUILDERS.__contains__, suffixes), None):
-        return {"path": BUILDERS[suffix], "data_files": path} | ({"delimiter": "\t"} if suffix == ".tsv" else {})
-    return {"path": path, "name": source.name, "data_files": source.files}
+    return options_to_load(path) or {"path": path, "name": source.name, "data_files": source.files}
 
 
 def _split(code: JobCode, source: DataSource) -> Any:

@@ -3,7 +3,6 @@
 import difflib
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -21,6 +20,7 @@ from diagnose.rehearsal.standins.device.tracer import Tracer
 
 _NO_TARGET = Target("cpu", "CPU (rehearsal)")
 _SOME_MEMORY = 2**34
+_SOME_USE = 2**20  # Not zero, since jobs divide by it.
 _CUDA_VERSION, _CUDNN_VERSION = "12.8", 91000
 # Jobs print these, and none of our figures depends on them.
 _TYPICAL_PROPERTIES = {
@@ -71,11 +71,21 @@ class _Event:
     def record(self, *_: Any) -> None:
         self._at = time.perf_counter()
 
-    def synchronize(self) -> None:
+    def synchronize(self, *_: Any, **__: Any) -> None:
         """Nothing runs behind the job's back."""
+
+    wait = synchronize
+
+    def query(self) -> bool:
+        return True
 
     def elapsed_time(self, end: "_Event") -> float:
         return (end._at - self._at) * 1000
+
+
+class _Statistics(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        return _SOME_USE if "bytes" in name else 0
 
 
 def _answers(target: Target, code: JobCode) -> dict[str, Any]:
@@ -83,9 +93,9 @@ def _answers(target: Target, code: JobCode) -> dict[str, Any]:
         "current_device": 0,
         "get_device_properties": _Properties(target, code),
         "memory_summary": "",
-        "memory_stats": defaultdict(int),
-        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
-        **dict.fromkeys(("current_allocated_memory", "driver_allocated_memory"), 0),
+        "memory_stats": _Statistics(),
+        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "current_allocated_memory"), _SOME_USE),
+        **dict.fromkeys(("memory_reserved", "max_memory_reserved", "driver_allocated_memory"), _SOME_USE),
         **dict.fromkeys(("synchronize", "set_device", "reset_peak_memory_stats", "ipc_collect")),
     }
 

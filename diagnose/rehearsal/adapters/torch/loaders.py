@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.utils.data.dataloader import (
 )
 
 from diagnose.memory.device.target import Target
-from diagnose.records.evidence import Evidence
+from diagnose.records.evidence import Evidence, Site
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Mode, length_of, phase
 from diagnose.rehearsal.standins.batches.worst import WorstBatches
@@ -57,6 +58,39 @@ def _with_few_workers(begin: Any, loader: Any, most: int, context: Spawning | No
             context.close()
 
 
+class _LoneWorker:
+    """Where a loader's workers are left out, the job's own code takes this process for the only one."""
+
+    def __init__(self, code: JobCode, events: Events) -> None:
+        self._code, self._events = code, events
+        self._starting: Any = None
+        self._latest: Any = None
+        self._prepared: dict[tuple[int, Site], Any] = {}  # Holds each data set, so that its id is not reused.
+
+    def info(self, original: Any) -> Any:
+        fetch = self._events.current(on.Fetch)
+        aside = self._latest if self._events.current(on.Aside) else None  # Recorders read rows too.
+        loader = self._starting if self._starting is not None else fetch.reading.loader if fetch else aside
+        if loader is None or not loader.num_workers or not self._code.called_by_user():
+            return original()
+        return SimpleNamespace(id=0, num_workers=1, seed=0, dataset=loader.dataset)
+
+    def begin(self, original: Any, loader: Any) -> Any:
+        """A real worker prepares its own copy of the data set, so here each data set is prepared only once."""
+        if not loader.num_workers:
+            return _with_few_workers(original, loader, 0, None)
+        self._starting = self._latest = SimpleNamespace(num_workers=loader.num_workers, dataset=loader.dataset)
+        try:
+            site = self._code.function_site(loader.worker_init_fn) if loader.worker_init_fn else None
+            if site and (id(loader.dataset), site) not in self._prepared:
+                self._prepared[id(loader.dataset), site] = loader.dataset
+                with phase("data"):
+                    loader.worker_init_fn(0)
+            return _with_few_workers(original, loader, 0, None)
+        finally:
+            self._starting = None
+
+
 def _trim_batches(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> None:
     @hooks.wrap(_BaseDataLoaderIter, "_next_index")
     def fewer_rows(original: Any, self: Any) -> Any:
@@ -90,6 +124,9 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
         _trim_batches(hooks, mode, evidence, events)
     if mode.finds_worst_batch:
         _give_worst_batches(hooks, evidence, code, events)
+    lone = None if mode.workers else _LoneWorker(code, events)
+    if lone:
+        hooks.wrap(torch.utils.data, "get_worker_info")(lone.info)
 
     def until_idle(indices: Any, batch_size: int) -> Any:
         """Ends a long read of rows that only repeat a sample. Loops that run a model are cut in their own way."""
@@ -106,7 +143,7 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, code: JobCode, events:
         method = given.get_start_method() if given else code.start_method or default_start_method(target)
         spawns = method != "fork" and mode.workers and self.num_workers
         context = Spawning(lambda: events.during(on.Aside())) if spawns else None
-        batches = _with_few_workers(original, self, mode.workers, context)
+        batches = lone.begin(original, self) if lone else _with_few_workers(original, self, mode.workers, context)
         if getattr(batches, "_workers", None) and not hasattr(batches, "diagnose_reading"):  # They may persist.
             pids = [each.pid for each in batches._workers]
             events.announce(on.WorkersStart(pids, self.num_workers, method, bool(context and context.has_copied)))

@@ -11,6 +11,7 @@ from diagnose.rehearsal.events import Restoring, Saving, StateLoading, StateTake
 from diagnose.rehearsal.standins.weightless import Weightless
 
 _RANDOM_BLOCK = 65_537  # A prime, so that no two rows of a matrix come out equal.
+_KEPT_AS = "diagnose_kept_as"  # The only key of a file whose content is kept in memory.
 
 
 def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
@@ -26,19 +27,19 @@ def install(hooks: Hooks, mode: Mode, code: JobCode, events: Events) -> None:
     def save(original: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         with events.during(Saving(path_of(f), obj)):
             if weightless := Weightless.in_force:  # Saving would write out gigabytes of nothing.
+                # The file holds the key, since the job may move it. Several saves may share a temporary name.
+                key = f"{name_of(f)} {code.stack()}"
                 with suppress(Exception):  # Then the job reads back an empty dict.
-                    copied = weightless.copy_for_disk(obj) if code.called_by_user() else {}
-                    saved[code.files.shadow.real(name_of(f))] = copied
-                obj = {}
+                    saved[key] = weightless.copy_for_disk(obj) if code.called_by_user() else {}
+                obj = {_KEPT_AS: key}
             return original(obj, f, *args, **kwargs)
 
     @hooks.wrap(torch, "load")
     def load(original: Any, f: Any, _: Any = None, *args: Any, map_location: Any = None, **kwargs: Any) -> Any:
         with events.during(Restoring(name_of(f))) as restored:
-            if Weightless.in_force and (name := code.files.shadow.real(name_of(f))) in saved:
-                restored.content = Weightless.in_force.copy_for_disk(saved[name])
-            else:
-                restored.content = original(f, "cpu", *args, **kwargs)
+            restored.content = content = original(f, "cpu", *args, **kwargs)
+            if Weightless.in_force and type(content) is dict and _KEPT_AS in content:
+                restored.content = Weightless.in_force.copy_for_disk(saved.get(content[_KEPT_AS], {}))
         return restored.content
 
     @hooks.wrap(torch.nn.Module, "load_state_dict")

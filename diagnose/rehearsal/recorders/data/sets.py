@@ -1,6 +1,5 @@
 """Tells the data sets that are trained on from those that are evaluated, and has each of them read."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +20,6 @@ from diagnose.rehearsal.recorders.data.rows import Rows, is_table, read
 _MOST_SETS = 4  # That are trained on, and that are evaluated beside each of those.
 _MOST_FEEDS = 8
 _SAMPLE_ROWS = 1000  # That are read of a data set which only repeats a sample.
-_SECONDS = 1.0  # Of processor time. No further training set is read after that.
 
 
 @dataclass(eq=False)
@@ -111,9 +109,11 @@ class Sets:
         feeds, self._feeds, self._inferred, place = self._feeds, [], None, self._run.place()
         dataset, training = self._reading and self._reading.dataset, self._events.current(on.Training)
         self._latest = next((e for e in self._trained if e.record.run == place and e.dataset is dataset), None)
-        if self._latest is None and place is not None and len(self._trained) < _MOST_SETS:
+        if self._latest is None and place is not None and len(self._trained) <= _MOST_SETS:
+            # One set too many is recorded without its rows, so that the report says that they were not read.
+            reading = self._reading if len(self._trained) < _MOST_SETS else None
             record = TrainingData(place, self._loop, is_table=is_table(dataset))
-            self._latest = _Trained(record, self._reading, training and training.tokenizer)
+            self._latest = _Trained(record, reading, training and training.tokenizer)
             self._trained.append(self._latest)
         if self._latest and len(self._latest.feeds) < _MOST_FEEDS:
             first = (self._latest.feeds or feeds)[-1:]
@@ -121,12 +121,10 @@ class Sets:
 
     def _finish(self, _: on.JobEnds) -> None:
         self._note(self._inferred)
-        deadline = time.process_time() + _SECONDS
         with self._events.during(on.Aside()), torch._C.DisableTorchFunction():
             for trained in self._trained:
-                if time.process_time() < deadline:
-                    self._describe(trained)
-                    self._evidence.data.training.append(trained.record)
+                self._describe(trained)
+                self._evidence.data.training.append(trained.record)
 
     def _describe(self, trained: _Trained) -> None:
         record, dataset, reading = trained.record, trained.dataset, trained.reading

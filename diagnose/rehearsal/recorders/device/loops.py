@@ -31,14 +31,14 @@ class TracedLoops(Loops):
         super().__init__(mode, evidence, events)
         self._code, self._sections, self._ledger = code, sections, sections.tracer.ledger
 
-    def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
+    def turns(self, items: Iterable[Any]) -> Iterator[Any]:
         sections, count = self._sections, self._count
         loop, site, outer = Loop(length_of(items)), self._code.site(), sections.loop
         turns: list[_Turn] = []
         first_pass, first_step = count(Backward), len(sections.backward_passes_by_step)
         self._active.append(loop)
         try:
-            for item in itertools.repeat(None) if items is None else items:
+            for item in items:
                 is_phase = loop.names_things and isinstance(item, str)  # As in `for phase in ("train", "val")`.
                 if turns and not is_phase and self._is_settled(loop, turns, first_pass, first_step):
                     self._evidence.shortened = True

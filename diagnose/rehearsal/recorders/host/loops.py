@@ -1,6 +1,5 @@
 """Follows the job's own code: a stretch begins at each statement, and loops that run a model are cut."""
 
-import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
@@ -40,13 +39,12 @@ class MeasuredLoops(Loops):
             if self._meter.is_here and not _is_called_back(sys._getframe(1)):
                 self._meter.mark(f"{file}:{line}", Site(file, line))
 
-    def turns(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
+    def turns(self, items: Iterable[Any]) -> Iterator[Any]:
         """Loops over rows come here once for each row, so nothing costly happens until a model has run."""
         caller = sys._getframe(1)
-        source = itertools.repeat(None) if items is None else items
         fetches, inner_loops, backward = self._count(Fetch), self._model_loops, self._count(Backward)
         length, line = length_of(items), caller.f_lineno
-        rest = iter(source)
+        rest = iter(items)
         for count, item in enumerate(rest, 1):
             forward, first_result = self._count(Forward), self._tensors.holdings.made
             loader, is_fed = self._loaders.latest, self._count(Fetch) > fetches
