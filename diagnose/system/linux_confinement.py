@@ -12,6 +12,7 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from diagnose.system import landlock, seccomp, syscalls
 from diagnose.system.attempts import Call, read_memory
@@ -65,6 +66,8 @@ FIXED_RULES: dict[str, Rule] = {
 class LinuxConfinement(Confinement):
     def __init__(self, uses_landlock: bool) -> None:
         self._uses_landlock = uses_landlock
+        with suppress(OSError):
+            _loaders()  # The server gets here too, so its forks need not look again.
 
     def confine(self, bounds: Bounds, reach_judge: Callable[[], socket.socket]) -> None:
         try:
@@ -129,6 +132,7 @@ def _verdict(call: Call, judge: Judge) -> int | None:
         return errno.EINVAL
 
 
+@cache
 def _loaders() -> list[str]:
     """The kernel starts a program's dynamic loader too."""
     with open("/proc/self/maps", "rb") as mappings:

@@ -73,15 +73,16 @@ def _pauses(node: ast.AST) -> bool:
     return any(isinstance(each, ast.Yield | ast.YieldFrom | ast.Await) for each in ast.walk(node))
 
 
+def _catches(node: ast.AST) -> bool:
+    if isinstance(node, ast.With):
+        return any(last_name(each.context_expr) == "suppress" for each in node.items)
+    return bool(getattr(node, "handlers", None))
+
+
 def watch_attempts(tree: ast.Module, file: str) -> ast.Module:
     """Every line keeps its number."""
-    tries: list[Any] = [node for node in ast.walk(tree) if getattr(node, "handlers", None)]
-    suppressing = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.With) and any(last_name(each.context_expr) == "suppress" for each in node.items)
-    ]
-    for node in (*tries, *suppressing):
+    blocks: list[Any] = [node for node in ast.walk(tree) if _catches(node)]
+    for node in blocks:
         if not _pauses(node):
             node.body = _inside(node.body, "trying", file, node.lineno, calls_any(node.body, MODEL_WORK, tree))
             for handler in getattr(node, "handlers", ()):

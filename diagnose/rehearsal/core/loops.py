@@ -153,6 +153,9 @@ class Instrumenter(ast.NodeTransformer):
         self._file = file
         self._depth = 0
 
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, ast.expr) else super().generic_visit(node)  # No expression holds a statement.
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         # A generator's consumer decides how long it runs, and a model's loops are its architecture.
         yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))

@@ -9,6 +9,7 @@ import fcntl
 import io
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -108,9 +109,11 @@ def install(hooks: Hooks, shadow: Shadow) -> None:
     @wrap(os, "lstat")
     def lstat(original: Any, path: Any, **kwargs: Any) -> Any:
         path = redirected(shadow, path, False)
-        plain = shadow.busy or kwargs.get("dir_fd") is not None
-        target = None if plain else shadow.stand_in_target(os.fsdecode(path))
-        return originals["stat"](target) if target and os.path.exists(target) else original(path, **kwargs)
+        status = original(path, **kwargs)
+        if not stat.S_ISLNK(status.st_mode) or shadow.busy or kwargs.get("dir_fd") is not None:
+            return status
+        target = shadow.stand_in_target(os.fsdecode(path))
+        return originals["stat"](target) if target and os.path.exists(target) else status
 
     @wrap(os, "scandir")
     def scandir(original: Any, path: Any = os.curdir) -> Any:

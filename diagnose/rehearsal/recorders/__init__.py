@@ -16,7 +16,8 @@ def _training(rehearsal: Rehearsal) -> None:
 
 
 def _optimization_and_data(rehearsal: Rehearsal) -> None:
-    if not rehearsal.request.is_for_keras and "torch" in sys.modules:
+    """Of a restarted job, rules read only its checkpoints and how it ended."""
+    if not (rehearsal.request.is_for_keras or rehearsal.mode.restarts) and "torch" in sys.modules:
         from diagnose.rehearsal.recorders import optimization
 
         optimization.start(rehearsal)

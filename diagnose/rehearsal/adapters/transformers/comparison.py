@@ -19,9 +19,9 @@ class ShapesOnly(Event):
 
 
 class Comparison:
-    def __init__(self, events: Events, judge: Judge, model: Any, resizable: bool) -> None:
+    def __init__(self, events: Events, judge: Judge, model: Any, resizable: bool, may_be_twin: bool) -> None:
         self._events, self._judge, self._model, self._resizable = events, judge, model, resizable
-        self._heads = _heads(model)
+        self._heads, self._may_be_twin = _heads(model), may_be_twin
 
     def run(
         self, build: Callable[[Any], Any], config: Any, tensors: Mapping[str, Saved], saved_config: Callable[[], Any]
@@ -29,11 +29,11 @@ class Comparison:
         """Where the checkpoint's tensors cannot be listed, its own config tells what was saved."""
         # Packed weights have a shape of their own, which tells nothing.
         saved: Shapes = {name: each.shape if each.dtype else () for name, each in tensors.items()}
-        wanted = self._real_shapes(build, config)
+        parameters = _parameter_shapes(self._model)
+        wanted = self._real_shapes(build, config) if self._may_be_twin else parameters
         saved = saved or self._shapes_by_config(saved_config)
         prefix = f"{self._model.base_model_prefix}."
         saved = {name.removeprefix(prefix): shape for name, shape in saved.items()}
-        parameters = _parameter_names(self._model)
         differing = {
             name: found
             for name, shape in wanted.items()
@@ -83,9 +83,9 @@ class Comparison:
         self._judge.refuse("checkpoint", "vocabulary" if is_vocabulary else name, RuntimeError(message))
 
 
-def _parameter_names(model: Any) -> set[str]:
+def _parameter_shapes(model: Any) -> Shapes:
     """Old checkpoints hold buffers, such as masks, that loading passes over."""
-    return {name for name, _ in model.named_parameters(remove_duplicate=False)}
+    return {name: tuple(each.shape) for name, each in model.named_parameters(remove_duplicate=False)}
 
 
 def _heads(model: Any) -> dict[str, Any]:

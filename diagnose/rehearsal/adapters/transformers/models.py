@@ -135,7 +135,8 @@ class Models:
         self._evidence.model_shape = self._evidence.model_shape or "full"
         origins.mark_all(model, "pretrained")
         if self._mode.judges_target:
-            comparison = Comparison(self._events, self._judge, model, resizable)
+            may_be_twin = self._mode.shrinks_models and self._evidence.model_shape != "full"
+            comparison = Comparison(self._events, self._judge, model, resizable, may_be_twin)
             comparison.run(build, as_given, tensors(), lambda: cls.config_class.from_pretrained(name, **hub))
         if model.can_generate():
             with suppress(OSError):

@@ -186,7 +186,9 @@ class Steps:
         if self._evidence.model_shape != "weightless":
             run.any_nonzero_gradient = run.any_nonzero_gradient or any(bool(each.any()) for each in gradients)
         self._describe_weights(observer)
-        self._save()
+        # Saving takes time, so a run at full length saves only after pass 1, 2, 4 and so on.
+        if self._mode.cuts_loops or run.backward_passes.bit_count() == 1:
+            self._save()
 
     def _add_step(self, observer: RunObserver, passes: list[Pass], calls: list[LossCall]) -> None:
         observer.gradients.detached |= self._detached
@@ -227,7 +229,8 @@ class Steps:
             self._passes, self._calls = [], []
             observer.run.finished = not failed
             self._save()
-            observer.scan_data()
+            if not self._mode.restarts:  # No rule reads the targets of a restarted job.
+                observer.scan_data()
             observer.gradients.mark_trained()
 
     def _finish(self, _: on.JobEnds) -> None:
