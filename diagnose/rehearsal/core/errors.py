@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 
 from diagnose.records.evidence import Phase
 from diagnose.secrets import redact
@@ -60,6 +61,13 @@ def needing(what: str, name: object) -> Iterator[None]:
 def summary_of(error: BaseException) -> str:
     """Only this process knows the secrets that the job has put into its environment."""
     return redact(" ".join(re.sub(r"[*=-]{20,}", "", str(error)).split())[:600])
+
+
+def innermost(error: BaseException) -> TracebackType | None:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last
 
 
 def chain_of(error: BaseException) -> list[BaseException]:

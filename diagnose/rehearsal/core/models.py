@@ -40,6 +40,10 @@ def counts_of(model: Any) -> Counts:
     )
 
 
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
 def library_model(module: Any) -> Any:
     """The outermost transformers model inside a module."""
     return next((each for each in module.modules() if hasattr(type(each), "base_model_prefix")), None)

@@ -7,16 +7,14 @@ from enum import Enum, EnumMeta
 
 from diagnose.records.evidence import Quotation
 from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import summary_of
+from diagnose.rehearsal.core.errors import innermost, summary_of
 
 _NEAREST_FRAMES = 3  # A message is often built a call or two above the line that raises it.
 
 
 def _is_native(error: BaseException) -> bool:
     """Python's own errors count too: no `raise` statement made them."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
+    last = innermost(error)
     if last is None or isinstance(error, SystemExit | Warning):  # Their text is the caller's.
         return False
     code = last.tb_frame.f_code

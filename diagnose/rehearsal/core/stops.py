@@ -11,7 +11,7 @@ from types import ModuleType
 from diagnose.records.evidence import Evidence, Site, Stop, StopKind
 from diagnose.records.gpu_packages import GPU_PACKAGES, needs_a_gpu
 from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Lacking, Refused, Unavailable, WaitsForInput, chain_of, summary_of
+from diagnose.rehearsal.core.errors import Lacking, Refused, Unavailable, WaitsForInput, chain_of, innermost, summary_of
 from diagnose.rehearsal.core.hooks import Unguarded, gap_in
 from diagnose.rehearsal.core.quoting import quotations_of
 from diagnose.system.scratch import full_disk_message, tells_of_full_disk
@@ -121,9 +121,7 @@ def _gpu_package_behind(error: BaseException, summary: str) -> str | None:
 
 def _tripped_over(error: BaseException) -> str | None:
     """The library, if a hook of ours looked something up there in vain. Errors of calls may well be the job's."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
+    last = innermost(error)
     if last is None or not last.tb_frame.f_globals.get("__name__", "").startswith("diagnose."):
         return None
     operation = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]

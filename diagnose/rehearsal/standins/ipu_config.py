@@ -16,6 +16,7 @@ from diagnose.rehearsal.standins.absent import require
 if TYPE_CHECKING:
     from typing import Self
 
+_BOOLEANS = dict.fromkeys(("true", "1", "y", "yes"), True) | dict.fromkeys(("false", "0", "n", "no"), False)
 _POSITIONAL = (
     *("replication_factor", "inference_replication_factor", "gradient_accumulation_steps", "layers_per_ipu"),
     *("inference_layers_per_ipu", "ipus_per_replica", "inference_ipus_per_replica"),
@@ -35,9 +36,7 @@ def _plain(value: Any) -> Any:
 def _parsed(text: str, like: Any) -> Any:
     """As `update_from_string` reads it: by the type of the old value."""
     if isinstance(like, bool):
-        return {"true": True, "1": True, "y": True, "yes": True}.get(text.lower()) or (
-            False if text.lower() in ("false", "0", "n", "no") else text
-        )
+        return _BOOLEANS.get(text.lower(), text)
     try:
         return text if isinstance(like, str) else json.loads(text.replace(" ", ","))
     except ValueError:

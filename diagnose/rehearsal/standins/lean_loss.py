@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from diagnose.records.evidence import IGNORE_INDEX
+
 _LARGE = 20_000_000
 _CHUNK_ROWS = 16
 
@@ -47,7 +49,7 @@ def cross_entropy(original: Any, logits: Any, target: Any, *args: Any, **options
         and target.dtype == torch.long
         and target.shape == logits.shape[:1]
     ):
-        supervised = target != options.get("ignore_index", -100)
+        supervised = target != options.get("ignore_index", IGNORE_INDEX)
         if supervised.any() and 0 <= target[supervised].min() <= target.max() < logits.shape[1]:
             total = _SummedLoss.apply(logits, target, supervised)
             return total / supervised.sum() if options.get("reduction", "mean") == "mean" else total

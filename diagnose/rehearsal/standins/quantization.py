@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from diagnose.memory.device.target import Target
+from diagnose.rehearsal.core.models import parameters_of
 
 GPU_OPTIMIZERS = ("8bit", "4bit", "32bit", "bnb", "paged", "apex", "xla", "npu")
 FAMILIES = {"AdamW": 2, "Adam": 2, "LAMB": 2, "AdEMAMix": 3, "Lion": 1, "SGD": 1, "RMSprop": 1, "Adagrad": 1}
@@ -57,7 +58,7 @@ class StateOnly(torch.optim.Optimizer):  # type: ignore[misc]
         return self._count * self._bits / 8
 
     def step(self, closure: Any = None) -> None:
-        for parameter in (each for group in self.param_groups for each in group["params"]):
+        for parameter in parameters_of(self):
             if parameter.grad is not None and parameter not in self.state:
                 self.state[parameter] = {"tensors": [self._state(parameter) for _ in range(self._count)]}
 

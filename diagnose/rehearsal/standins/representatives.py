@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from diagnose.records.evidence import IGNORE_INDEX
 from diagnose.rehearsal.standins.raw_lengths import table_lengths
 from diagnose.rehearsal.standins.row_maps import distinct_rows
 
@@ -37,7 +38,7 @@ def _extreme_rows(table: Any, name: str) -> list[int]:
     if not is_list or not pa.types.is_integer(column.type.value_type) or column.nbytes > _MAX_SCAN_BYTES:
         return []
     values, owners = pc.list_flatten(column), pc.list_parent_indices(column)
-    bounds = pc.min_max(values.filter(pc.not_equal(values.cast(pa.int64()), -100))).values()
+    bounds = pc.min_max(values.filter(pc.not_equal(values.cast(pa.int64()), IGNORE_INDEX))).values()
     return [owners[pc.index(values, bound).as_py()].as_py() for bound in bounds if bound.is_valid]
 
 

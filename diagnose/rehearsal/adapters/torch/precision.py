@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.events import ScalerCall
 from diagnose.rehearsal.standins import compiling
 from diagnose.rehearsal.standins.device.tracer import Tracer
@@ -27,7 +28,7 @@ def _unscale(dtype: Any, allows_float16: bool) -> None:
 
 def _judge(judge: Judge, optimizer: Any, allows_float16: bool) -> None:
     target = judge.target
-    gradients = (each.grad for group in optimizer.param_groups for each in group["params"])
+    gradients = (each.grad for each in parameters_of(optimizer))
     dtypes = {each.dtype for each in gradients if each is not None}
     if torch.float16 in dtypes:
         try:

@@ -13,6 +13,7 @@ from diagnose.records.checkpoints import Part, Resuming, SavingPlan
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers.trainers import plain
 from diagnose.rehearsal.core import Events, Hooks, Mode, Shadow
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.events import Attempt, Checkpointing, Saving
 from diagnose.rehearsal.standins.device.rank import Rank
 
@@ -116,7 +117,7 @@ def install(hooks: Hooks, mode: Mode, events: Events, rank: Rank | None) -> None
 
     @hooks.wrap(Trainer, "_save_optimizer_and_scheduler")
     def save_optimizer(original: Any, self: Any, output_dir: str) -> None:
-        parameters = sum(each.numel() for group in self.optimizer.param_groups for each in group["params"])
+        parameters = sum(each.numel() for each in parameters_of(self.optimizer))
         if mode.weights == "real" or parameters <= _MOST_WRITTEN or not mode.cuts_loops:
             original(self, output_dir)
         else:

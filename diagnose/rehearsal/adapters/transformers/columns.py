@@ -1,7 +1,6 @@
 """Describes the columns of a data set of any kind from its first rows."""
 
 import itertools
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from typing import Any, Literal
 from torch.utils.data import IterableDataset
 
 from diagnose.records.evidence import Column
+from diagnose.rehearsal.core.tables import is_table, is_table_stream
 
 _ROWS = 64
 _MAX_VALUES = 50
@@ -24,23 +24,21 @@ def _kind(value: Any) -> tuple[Literal["int", "float", "bool", "str", "other"], 
 
 
 def describe_columns(dataset: Any) -> list[Column]:
-    datasets = sys.modules.get("datasets")
-    is_table = bool(datasets and isinstance(dataset, datasets.Dataset))
     rows: list[Any] = []
     with suppress(Exception):  # If a row cannot be made, training reports that.
-        if is_table:
+        if is_table(dataset):
             rows = list(dataset.with_format(None).select(range(min(1, len(dataset)))))
         elif not isinstance(dataset, IterableDataset):
             rows = [dataset[index] for index in range(min(1, len(dataset)))]
-        elif datasets and isinstance(dataset, datasets.IterableDataset):  # Other streams may be readable only once.
+        elif is_table_stream(dataset):  # Other streams may be readable only once.
             rows = list(itertools.islice(dataset, 1))
     if not rows or not isinstance(rows[0], Mapping):
         return []
     columns = [Column(str(name), *_kind(value)) for name, value in rows[0].items()]
     for column in columns:
-        if is_table and column.name in ("label", "labels") and dataset.data.column(column.name).null_count:
+        if is_table(dataset) and column.name in ("label", "labels") and dataset.data.column(column.name).null_count:
             column.missing = dataset.with_format("arrow", [column.name])[:].column(0).null_count
-        if is_table and column.depth == 0 and column.kind in ("int", "bool", "str"):
+        if is_table(dataset) and column.depth == 0 and column.kind in ("int", "bool", "str"):
             stored = dataset.data.column(column.name)
             if (
                 len(stored.slice(0, _ROWS * 4).unique()) <= _MAX_VALUES

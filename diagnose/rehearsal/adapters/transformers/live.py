@@ -14,6 +14,7 @@ from transformers import Trainer
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.adapters.transformers.models import MAX_RANDOM_PARAMETERS
 from diagnose.rehearsal.core import Mode, Unavailable, origins
+from diagnose.rehearsal.core.tensors import HALF
 from diagnose.rehearsal.protocol import REVIVE, SNAPSHOT_FILE, saved_tensor
 from diagnose.rehearsal.standins.weightless import Weightless
 
@@ -30,7 +31,7 @@ class _Unpickler(pickle.Unpickler):
         return self._tensor if is_tensor else super().find_class(module, name)
 
     def _tensor(self, shape: tuple[int, ...], dtype: Any, values: Any, requires_grad: bool, is_parameter: bool) -> Any:
-        is_slow = dtype in (torch.float16, torch.bfloat16) and not self.keeps_halves
+        is_slow = dtype in HALF and not self.keeps_halves
         rehearsed = torch.float32 if is_slow else dtype
         if values:
             made = torch.frombuffer(values, dtype=dtype).reshape(shape).to(rehearsed, copy=is_parameter)

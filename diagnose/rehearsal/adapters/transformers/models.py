@@ -17,6 +17,7 @@ from diagnose.rehearsal.adapters.transformers.comparison import Comparison, Shap
 from diagnose.rehearsal.adapters.transformers.pretrained import load_by_name
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge, Mode, origins
 from diagnose.rehearsal.core.models import SPREADING_MAPS
+from diagnose.rehearsal.core.tensors import HALF
 from diagnose.rehearsal.events import ModelLoaded, ModelLoading
 from diagnose.rehearsal.standins.weightless import Weightless
 
@@ -120,7 +121,7 @@ class Models:
         config._attn_implementation = loading["attn_implementation"] = attention
         tensors = functools.cache(lambda: checkpoints.tensors_in(name, hub, loading.get("variant")))
         dtype = _real_dtype(dtype, getattr(config, _DTYPE_NAME), tensors)
-        self._evidence.precision.has_half_weights |= dtype in (torch.float16, torch.bfloat16)
+        self._evidence.precision.has_half_weights |= dtype in HALF
         real_dtype, dtype = dtype, self._rehearsed_dtype(dtype)
 
         def build(config: Any) -> Any:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from diagnose.records.evidence import IGNORE_INDEX
+
 _CONFIDENCE = 4.0
 
 
@@ -32,7 +34,7 @@ def from_labels(predictions: Any, labels: Any, *, causal: bool, right: bool, fil
         chosen = np.where(labels < 0, filler, labels + (not right)) % classes
         logits = np.zeros(predictions.shape, predictions.dtype)
         np.put_along_axis(logits, chosen[..., None], _CONFIDENCE, axis=-1)
-        logits[predictions[..., 0] == -100] = -100  # Where batches of different lengths were joined.
+        logits[predictions[..., 0] == IGNORE_INDEX] = IGNORE_INDEX  # Where batches of different lengths were joined.
         return logits
     if predictions.shape == labels.shape:
         chosen = np.where(labels < 0, filler, labels if right else (labels + 1) % max(labels.max() + 1, 2))

@@ -11,6 +11,7 @@ from diagnose.records.checkpoints import Restart
 from diagnose.records.evidence import Evidence, Site
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.core.restarts import Interrupted
 from diagnose.rehearsal.recorders.checkpoint.contents import COUNTER, Contents
 from diagnose.rehearsal.recorders.checkpoint.trained import Trained, fingerprint
@@ -60,7 +61,7 @@ class Restarter:
         ]
         return _State(
             {name: value for name, value in self._variables().items() if type(value) is int},
-            fingerprint(each for group in optimizer.param_groups for each in group["params"]),
+            fingerprint(parameters_of(optimizer)),
             {made.built.site: any(made.optimizer.state.values()) for made in self._trained.optimizers},
             any(optimizer.state.values()),
             max((each.last_epoch for each in schedulers), default=None),

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from diagnose.records.data import Comparison, Order
 from diagnose.records.evidence import Site
+from diagnose.rehearsal.core.tables import is_table
 from diagnose.rehearsal.recorders.data.lineage import Step
-from diagnose.rehearsal.recorders.data.rows import LABELS, Rows, class_of, is_table, take
+from diagnose.rehearsal.recorders.data.rows import LABELS, Rows, class_of, take
 
 _ROWS = 1000
 _MOST_CLASSES = 1000

@@ -9,8 +9,9 @@ import numpy as np
 from diagnose.records.data import Cut
 from diagnose.records.evidence import Site
 from diagnose.rehearsal.core import Events, JobCode
+from diagnose.rehearsal.core.tables import is_table
 from diagnose.rehearsal.events import Aside, Derived
-from diagnose.rehearsal.recorders.data.rows import evenly, is_table, stored_rows, take
+from diagnose.rehearsal.recorders.data.rows import evenly, stored_rows, take
 
 _MOST_STEPS = 64
 _MOST_INDEXED = 1_000_000  # Rows of a data set whose positions are all looked at.

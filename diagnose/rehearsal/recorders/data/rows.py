@@ -1,7 +1,6 @@
 """Reads the rows of a data set of any kind: all of them where that is cheap, and otherwise an even selection."""
 
 import itertools
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,6 +9,8 @@ from typing import Any
 
 import numpy as np
 from torch.utils.data import IterableDataset
+
+from diagnose.rehearsal.core.tables import is_table, is_table_stream
 
 LABELS = ("label", "labels")
 _SECONDS = 0.15  # Of processor time, for rows that the job's own code makes.
@@ -25,14 +26,6 @@ Row = dict[str, Any]
 class Rows:
     rows: list[Row] = field(default_factory=list)  # In the data set's order.
     total: int | None = None
-
-
-def _is_of_datasets(dataset: Any, kind: str) -> bool:
-    return isinstance(dataset, getattr(sys.modules.get("datasets"), kind, ()))
-
-
-def is_table(dataset: Any) -> bool:
-    return _is_of_datasets(dataset, "Dataset")
 
 
 def evenly(length: int, most: int) -> Any:
@@ -95,7 +88,7 @@ def _until_late(items: Iterator[Any]) -> Iterator[Any]:
 
 def _read_stream(stream: Any) -> Rows:
     stream = getattr(stream, "dataset", stream)  # accelerate wraps it.
-    if not _is_of_datasets(stream, "IterableDataset"):
+    if not is_table_stream(stream):
         return Rows()  # Other streams may be readable only once.
     end = object()
     items = list(_until_late(itertools.islice(itertools.chain(stream, [end]), _STREAM_ROWS)))

@@ -12,10 +12,11 @@ from diagnose.records.evidence import Evidence, Run, Site
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode, origins
 from diagnose.rehearsal.core.models import library_model
+from diagnose.rehearsal.core.tables import is_table
 from diagnose.rehearsal.recorders.current_run import CurrentRun
 from diagnose.rehearsal.recorders.data import classes, overlap, tokens
 from diagnose.rehearsal.recorders.data.lineage import Lineage, Step, cuts_of
-from diagnose.rehearsal.recorders.data.rows import Rows, is_table, read
+from diagnose.rehearsal.recorders.data.rows import Rows, read
 
 _MOST_SETS = 4  # That are trained on, and that are evaluated beside each of those.
 _MOST_FEEDS = 8

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.standins.device.ledger import Ledger
 
 _WRAPPERS = re.compile(r"^(?:module\.)?(?:base_model\.model(?:\.|$))?|_(?:fsdp|checkpoint)_wrapped_module\.?")
@@ -26,7 +27,7 @@ class Owners:
             self._note(tensor, tensor)
 
     def follow(self, optimizer: Any) -> None:
-        for parameter in (each for group in optimizer.param_groups for each in group["params"]):
+        for parameter in parameters_of(optimizer):
             self._note(parameter, parameter.grad, *optimizer.state.get(parameter, {}).values())
 
     def _note(self, parameter: Any, *tensors: Any) -> None:

@@ -5,6 +5,7 @@ A real step's buffers would drown the growth of a small sample, and a narrow twi
 
 import itertools
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -154,6 +155,6 @@ class ModelTensors(Weightless):
 
 
 def _builds_a_module(innermost: FrameType) -> bool:
-    frames = itertools.accumulate(range(_CONSTRUCTOR_DEPTH), lambda frame, _: frame.f_back or frame, initial=innermost)
-    constructors = (frame for frame in frames if frame.f_code.co_name in ("__init__", "_apply"))
+    frames = itertools.islice(traceback.walk_stack(innermost), _CONSTRUCTOR_DEPTH + 1)
+    constructors = (frame for frame, _ in frames if frame.f_code.co_name in ("__init__", "_apply"))
     return any(isinstance(frame.f_locals.get("self"), torch.nn.Module) for frame in constructors)

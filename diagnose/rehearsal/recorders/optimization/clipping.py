@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from diagnose.records.optimization import Clip, Optimization, ScalerFault, ScalerMisuse
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
-from diagnose.rehearsal.recorders.training.gradients import parameters_of
+from diagnose.rehearsal.core.models import parameters_of
 
 
 @dataclass
@@ -19,7 +19,7 @@ class _Scaler:
 
 class Clips:
     def __init__(self, record: Optimization, code: JobCode, events: Events) -> None:
-        self._record, self._code, self._events = record, code, events
+        self._record, self._code = record, code
         self._scalers: dict[int, _Scaler] = {}
         self._scales_next = self._are_scaled = False
         self._unscaled: set[int] = set()  # Tensors, since the last backward pass.

@@ -12,9 +12,8 @@ from diagnose.records.evidence import Site
 from diagnose.records.optimization import EvalMode, Optimization
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
-from diagnose.rehearsal.core.models import library_model
+from diagnose.rehearsal.core.models import library_model, parameters_of
 from diagnose.rehearsal.recorders.current_run import CurrentRun
-from diagnose.rehearsal.recorders.training.gradients import parameters_of
 from diagnose.rehearsal.recorders.training.passes import random_layers
 
 

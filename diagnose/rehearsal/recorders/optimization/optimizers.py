@@ -12,9 +12,9 @@ from diagnose.records.evidence import Evidence, Site
 from diagnose.records.optimization import Optimizer
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.recorders.current_run import CurrentRun
 from diagnose.rehearsal.recorders.optimization.cadence import MOST_CALLS, Place, Places
-from diagnose.rehearsal.recorders.training.gradients import parameters_of
 
 _MOST_OPTIMIZERS = 16
 _TRIED = 8  # Gradients at each end of the model, of which one that is not zero is watched.

@@ -10,8 +10,8 @@ from diagnose.records.evidence import Site
 from diagnose.records.optimization import Outsider
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
+from diagnose.rehearsal.core.models import parameters_of
 from diagnose.rehearsal.recorders.optimization.optimizers import Optimizers
-from diagnose.rehearsal.recorders.training.gradients import parameters_of
 
 _STEPS_CHECKED = 16
 

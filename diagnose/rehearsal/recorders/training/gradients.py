@@ -7,10 +7,6 @@ from diagnose.rehearsal.core import origins
 from diagnose.rehearsal.recorders.training.passes import Pass
 
 
-def parameters_of(optimizer: Any) -> list[Any]:
-    return [each for group in optimizer.param_groups for each in group["params"]]
-
-
 def upstream_parameters(tensor: Any) -> set[int]:
     """The identities of the leaves in a tensor's autograd graph."""
     found, seen, pending = set(), set(), [tensor.grad_fn]

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from diagnose.records.evidence import Targets
+from diagnose.rehearsal.core.tables import is_table
 from diagnose.rehearsal.core.tensors import tensors_in
 from diagnose.rehearsal.recorders.training.losses import LossCall, shifted
 from diagnose.rehearsal.recorders.training.targets import TargetCounter
@@ -70,8 +70,7 @@ def _plan(dataset: Any, size: int) -> tuple[Iterator[list[Any]], int | None]:
         rows = itertools.islice(iter(dataset), _STREAM_ROWS)
         return iter(lambda: list(itertools.islice(rows, size)), []), None
     positions: Any = range(len(dataset))
-    datasets = sys.modules.get("datasets")
-    if datasets and isinstance(dataset, datasets.Dataset):
+    if is_table(dataset):
         from diagnose.rehearsal.standins.representatives import representatives
 
         # One row of each class comes first, in case the time runs out.

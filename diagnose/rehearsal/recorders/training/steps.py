@@ -9,9 +9,9 @@ import torch
 from diagnose.records.evidence import IGNORE_INDEX, Evidence, Run, Site
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode, Mode
-from diagnose.rehearsal.core.models import describe_model, library_model
+from diagnose.rehearsal.core.models import describe_model, library_model, parameters_of
 from diagnose.rehearsal.core.tensors import HALF, tensors_in
-from diagnose.rehearsal.recorders.training.gradients import parameters_of, upstream_parameters
+from diagnose.rehearsal.recorders.training.gradients import upstream_parameters
 from diagnose.rehearsal.recorders.training.inferences import Inferences
 from diagnose.rehearsal.recorders.training.losses import LossCall, describe_loss, shifted
 from diagnose.rehearsal.recorders.training.passes import Pass, count_random_layers
@@ -199,8 +199,8 @@ class Steps:
         observer.add_step(passes, calls, self._batches)
 
     def _describe_weights(self, observer: RunObserver) -> None:
-        groups = [group for made in self._optimizers for group in made.optimizer.param_groups]
-        observer.run.weights = observer.gradients.weights({id(each) for group in groups for each in group["params"]})
+        held = {id(each) for made in self._optimizers for each in parameters_of(made.optimizer)}
+        observer.run.weights = observer.gradients.weights(held)
         observer.run.optimizer = self._optimizers[-1].built if self._optimizers else None
 
     def _optimizer_step(self, step: on.OptimizerStep) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from diagnose.rehearsal.core.tensors import HALF
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 # From ATen/autocast_mode.h: what an accelerator runs in float32 and a CPU does not.
@@ -24,7 +25,6 @@ TO_FLOAT32 = {
     "linalg_vector_norm": None,
 }
 _CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
-_HALF = (torch.float16, torch.bfloat16)
 
 
 def _operator(name: str) -> Any:
@@ -36,7 +36,7 @@ def _in_float32(operator: Any) -> Any:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
             return operator(
-                *(each.float() if getattr(each, "dtype", None) in _HALF else each for each in args), **kwargs
+                *(each.float() if getattr(each, "dtype", None) in HALF else each for each in args), **kwargs
             )
 
     return kernel
@@ -47,7 +47,7 @@ def _to_float32(operator: Any, place: int | None) -> Any:
         has_dtype = kwargs.get("dtype") is not None or (place is not None and len(args) > place)
         with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
             return operator(
-                *args, **kwargs | ({} if has_dtype or args[0].dtype not in _HALF else {"dtype": torch.float32})
+                *args, **kwargs | ({} if has_dtype or args[0].dtype not in HALF else {"dtype": torch.float32})
             )
 
     return kernel

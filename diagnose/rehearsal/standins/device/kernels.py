@@ -10,6 +10,7 @@ import torch
 from diagnose.memory.device.cuda import round_up
 from diagnose.memory.device.target import Target
 from diagnose.rehearsal.core.cards import decided
+from diagnose.rehearsal.core.tensors import HALF
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
 aten = torch.ops.aten
@@ -23,7 +24,7 @@ def choose_kernel(target: Target, query: Any, key: Any, value: Any, mask: Any) -
     if target.kind != "cuda" or query.dim() != 4:
         return "math"
     is_ampere, width = target.capability >= (8, 0), query.shape[-1]
-    is_half = query.dtype in (torch.float16, torch.bfloat16) and is_ampere
+    is_half = query.dtype in HALF and is_ampere
     prefers_cudnn = target.capability[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1"
     if is_half and prefers_cudnn and width % 8 == 0 and width <= 256 and not (mask is not None and mask.requires_grad):
         return "cudnn"

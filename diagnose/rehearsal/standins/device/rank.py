@@ -12,7 +12,7 @@ import torch
 from diagnose.jobs import sharding_files
 from diagnose.records.sharding import Launch, Ranks, Sharding
 from diagnose.rehearsal.core import Events, JobCode, Unavailable
-from diagnose.rehearsal.core.models import counts_of
+from diagnose.rehearsal.core.models import counts_of, parameters_of
 from diagnose.rehearsal.events import OptimizerStepped, Placing
 from diagnose.rehearsal.standins.device.tracer import Tracer
 
@@ -132,7 +132,7 @@ class Rank:
         if self.sharding.method == "zero" and "Adam" not in name:
             self.device.cannot_model(f"ZeRO with {name}, in whose place AdamW was counted")
         if not self.sharding.is_traced:
-            gradients = (each.grad for group in step.optimizer.param_groups for each in group["params"])
+            gradients = (each.grad for each in parameters_of(step.optimizer))
             self.elsewhere.update(self.device.ledger.number(each) for each in gradients if each is not None)
 
     def finish(self) -> None:

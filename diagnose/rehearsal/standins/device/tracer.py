@@ -13,6 +13,7 @@ from diagnose.memory.device.trace import Trace
 from diagnose.records.sizes import KIB, MIB
 from diagnose.rehearsal.core import JobCode, Judge
 from diagnose.rehearsal.core.cards import sized
+from diagnose.rehearsal.core.tensors import dtype_name
 from diagnose.rehearsal.standins.device.ledger import Ledger
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
@@ -153,7 +154,7 @@ class Tracer(Weightless):
 
     def _in_one_type(self, operation: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Any:
         """Real kernels refuse mixed types, which meta kernels let pass."""
-        names = sorted({str(each.dtype).removeprefix("torch.") for each in tensors})
+        names = sorted({dtype_name(each.dtype) for each in tensors})
         error = RuntimeError(f"`{operation.name}` gets tensors of {' and '.join(names)}, and needs one type")
         self.refuse_type("product", error)
         with self:  # A mode is switched off inside its own handler.
