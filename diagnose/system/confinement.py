@@ -55,14 +55,14 @@ class SignalAttempt:
 
 Attempt = FileAttempt | ProgramAttempt | ConnectionAttempt | ListenAttempt | SignalAttempt
 # None lets the call go on. With a number it has no effect, and fails with that errno, or seems to succeed with 0.
-Judge = Callable[[Attempt], int | None]
+Ruling = Callable[[Attempt], int | None]
 
 
 class Confinement:
-    """That of a system which offers none. None of them says whether it worked: the caller must try it out."""
+    """Confines nothing. No subclass says whether it worked, so the caller must test that."""
 
     def confine(self, bounds: Bounds, reach_judge: Callable[[], socket.socket]) -> None:
         """Confine this process for good. `reach_judge` connects to `serve` in an ancestor that is not confined."""
 
-    def serve(self, channel: socket.socket, judge: Judge, stop: int) -> None:
+    def serve(self, channel: socket.socket, judge: Ruling, stop: int) -> None:
         """Answer the kernel's questions about a confined process, until the descriptor `stop` is readable."""

@@ -16,7 +16,7 @@ from functools import cache
 
 from diagnose.system import landlock, seccomp, syscalls
 from diagnose.system.attempts import Call, read_memory
-from diagnose.system.confinement import SHARED_MEMORY, Bounds, Confinement, Judge
+from diagnose.system.confinement import SHARED_MEMORY, Bounds, Confinement, Ruling
 from diagnose.system.seccomp import ALLOW, ASK, EQUALS, HAS_ANY, Rule, When, fail
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -82,7 +82,7 @@ class LinuxConfinement(Confinement):
             with suppress(OSError):
                 landlock.restrict([bounds.folder, "/dev"], [*bounds.programs, *_loaders()])
 
-    def serve(self, channel: socket.socket, judge: Judge, stop: int) -> None:
+    def serve(self, channel: socket.socket, judge: Ruling, stop: int) -> None:
         pid, address = map(int, channel.recv(64).split())
         channel.sendall(read_memory(pid, address, len(_PROOF)))
         for listener in socket.recv_fds(channel, 1, 1)[1]:
@@ -105,7 +105,7 @@ def _hand_over_listener(channel: socket.socket) -> None:
     os.close(listener)
 
 
-def _answer_all(listener: int, judge: Judge, stop: int) -> None:
+def _answer_all(listener: int, judge: Ruling, stop: int) -> None:
     names = {number: name for name, number in syscalls.this_architecture().numbers.items()}
     with suppress(OSError):  # From Linux 6.6 on, and only for speed.
         fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
@@ -122,7 +122,7 @@ def _answer_all(listener: int, judge: Judge, stop: int) -> None:
             fcntl.ioctl(listener, _SEND, bytearray(answer))
 
 
-def _verdict(call: Call, judge: Judge) -> int | None:
+def _verdict(call: Call, judge: Ruling) -> int | None:
     """What cannot be understood does not happen."""
     try:
         return next((error for error in map(judge, call.attempts()) if error is not None), None)

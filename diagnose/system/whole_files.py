@@ -39,7 +39,7 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _turn_in(folder: Path) -> Iterator[None]:
-    """Two checks take turns. A lock that cannot be had, or that some other program keeps, is done without."""
+    """Two checks take turns. If the disk has no locks, or another program keeps this one, the write goes ahead."""
     with ExitStack() as stack:
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY)

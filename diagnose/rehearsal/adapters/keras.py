@@ -152,15 +152,17 @@ def _patch(hooks: Hooks, rehearsal: Rehearsal, keras: Any) -> None:
             return type(optimizer).apply_gradients(optimizer, pairs, *rest, **keywords)
 
         # Keras tracks what is assigned to its objects, so these go past that.
-        watched = {"train_step": (self, train_step), "apply_gradients": (optimizer, apply_gradients)}
+        watched: dict[str, tuple[Any, Any]] = {"train_step": (self, train_step)}
+        if optimizer:  # Without one, Keras itself says that the model was not compiled.
+            watched["apply_gradients"] = optimizer, apply_gradients
         for name, (owner, function) in watched.items():
-            vars(owner if owner else watcher)[name] = function
+            vars(owner)[name] = function
         try:
             with events.during(Training(run)), phase("forward"):
                 return original(**options)
         finally:
             for name, (owner, _) in watched.items():
-                del vars(owner if owner else watcher)[name]
+                del vars(owner)[name]
             self.train_function = None
 
     @wrap(keras.Model, "evaluate")

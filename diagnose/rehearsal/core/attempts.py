@@ -55,7 +55,8 @@ class Attempts:
         for branch in self._evidence.branches:
             if any(at.file == branch.site.file and branch.site.line <= at.line <= branch.last_line for at in stack):
                 is_around = branch.site.file == attempt.file and branch.site.line < attempt.line <= branch.last_line
-                self._periodic |= set() if is_around else {attempt}
+                if not is_around:
+                    self._periodic.add(attempt)
 
     def _finish(self, _: JobEnds) -> None:
         if self._evidence.stop is None or self._evidence.stop.kind == "exit":

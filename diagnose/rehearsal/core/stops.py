@@ -99,7 +99,8 @@ def _classify(code: JobCode, evidence: Evidence, error: BaseException, stack: li
     if evidence.faked_output and "diagnose_phase" not in vars(error) and _may_follow_from_empty_answer(error):
         return (
             "doubtful",
-            f"the job raised {type(error).__name__}: {summary}, perhaps for lack of an answer that was withheld",
+            f"the job raised {type(error).__name__}: {summary}, perhaps since it needs the output of a command or "
+            "request that a rehearsal does not run. Give it that value directly",
         )
     if isinstance(error, AttributeError | NameError) and "torch._C" not in summary:
         return "exception", summary if " " in summary else f"{_owner_name(error)} has no attribute '{summary}'"

@@ -34,7 +34,7 @@ def _is_younger(file: Path, seconds: float) -> bool:
 
 
 class Answers:
-    """Of httpx. Each goes to the server's cache and back in a file without a name: a line of JSON, and the body."""
+    """Keeps and replays httpx's responses. Each travels to the server in an unnamed file: JSON, then the body."""
 
     def __init__(self, folder: Path, httpx: Any, evidence: Evidence, line: Line) -> None:
         self._folder, self._httpx, self._evidence, self._line = folder, httpx, evidence, line
@@ -101,7 +101,8 @@ class Answers:
         hub = sys.modules["huggingface_hub"]
         if (asked := _MODEL_FILE.fullmatch(unquote(request.url.path))) and "safetensors" not in asked["file"]:
             cached = hub.try_to_load_from_cache(asked["name"], asked["file"], revision=asked["revision"])
-            self._evidence.unanswered += [asked["file"]] * (cached is None)
+            if cached is None:
+                self._evidence.unanswered.append(asked["file"])
         error: Exception = hub.errors.OfflineModeIsEnabled(RATE_LIMITED)
         return error
 

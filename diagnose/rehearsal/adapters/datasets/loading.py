@@ -150,18 +150,16 @@ class Samples:
             return stretch(sample, length)
         share, longest = len(sample) / length, os.path.join(folder, f"longest-{os.path.basename(paths[0])}")
         long_rows = sample.select([])
-        with suppress(
-            ValueError, datasets.exceptions.DatasetsError
-        ):  # The share then says that only the sample was read.
+        # After a failure, the share says that only the sample was read.
+        with suppress(ValueError, datasets.exceptions.DatasetsError):
             if all(map(can_scan, paths)):
                 scanned = write_longest(builder.name, paths, longest, delimiter, self._timeout * _SCAN_SHARE)
                 long_rows, share = original(**options | {"data_files": [longest], "features": sample.features}), scanned
         self._note_share(share)
         # Each long row occurs once, as it does in the file.
         places = np.arange(length) * len(sample) // length
-        places[np.linspace(0, length - 1, len(long_rows) + 2, dtype=int)[1:-1]] = len(sample) + np.arange(
-            len(long_rows)
-        )
+        spots = np.linspace(0, length - 1, len(long_rows) + 2, dtype=int)[1:-1]
+        places[spots] = len(sample) + np.arange(len(long_rows))
         return spread(datasets.concatenate_datasets([sample, long_rows]), places)
 
     def _note_share(self, share: float) -> None:

@@ -185,7 +185,9 @@ class Kit:
                 self._lacking = str(error)
         is_joined = self._task == "causal-lm" and max_length and max_target_length
         length = self._made_up_length(max_length + max_target_length if is_joined else max_length)  # type: ignore[operator]
-        target = min(max_target_length or length, length if not self._tracer else max_target_length or length)
+        target = max_target_length or length
+        if not self._tracer:  # Only a trace needs the targets at their full length.
+            target = min(target, length)
         batch: dict[str, list[Any]] = {"text": [self._text(length)] * 2}
         if self._task in ("seq2seq-lm", "sequence-classification"):
             batch["target"] = [self._text(target)] * 2 if self._task == "seq2seq-lm" else [0, 1]

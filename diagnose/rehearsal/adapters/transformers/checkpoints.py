@@ -30,7 +30,7 @@ class Saved(NamedTuple):
     dtype: Any  # None unless it is a plain float.
 
 
-def tensors_in(name: str, hub: dict[str, Any], variant: str | None = None) -> dict[str, Saved]:
+def saved_tensors(name: str, hub: dict[str, Any], variant: str | None = None) -> dict[str, Saved]:
     """From files on this machine, or else from the Hub's headers. Empty if neither tells."""
     suffix = f".{variant}" if variant else ""
     try:
@@ -118,7 +118,7 @@ def _as_stored(model: Any, saved: Counter[Saved], stored: str | None) -> Iterato
 
 def stored_weights(model: Any, name: str, hub: dict[str, Any], loading: dict[str, Any]) -> StoredWeights:
     """transformers maps a checkpoint into memory, and copies only the tensors that it has to convert or merge."""
-    saved = Counter(tensors_in(name, hub, loading.get("variant")).values())
+    saved = Counter(saved_tensors(name, hub, loading.get("variant")).values())
     dtype = _stored_dtype(saved, name, hub)
     unconverted = [] if any(map(loading.get, _NOT_MAPPED)) else list(_as_stored(model, saved, dtype))
     return StoredWeights(dtype, unconverted, converted_at_once=4 if IS_VERSION_5 else 1)

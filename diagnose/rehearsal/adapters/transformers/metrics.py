@@ -82,7 +82,7 @@ class MetricsObserver:
         if scores is not None:
             record.good = _numbers(scores)
             self._experiment(record, attempt, stand_in, labels)
-        if scores is None:
+        else:
             with phase("metrics"):
                 scores = self._as_given(record, attempt, predictions, labels, true_rows())
         record.returned = "dict" if isinstance(scores, Mapping) or kwargs else type(scores).__name__

@@ -119,7 +119,7 @@ class Models:
         config.name_or_path = name
         attention = loading.get("attn_implementation") or getattr(config, "_attn_implementation_internal", None)
         config._attn_implementation = loading["attn_implementation"] = attention
-        tensors = functools.cache(lambda: checkpoints.tensors_in(name, hub, loading.get("variant")))
+        tensors = functools.cache(lambda: checkpoints.saved_tensors(name, hub, loading.get("variant")))
         dtype = _real_dtype(dtype, getattr(config, _DTYPE_NAME), tensors)
         self._evidence.precision.has_half_weights |= dtype in HALF
         real_dtype, dtype = dtype, self._rehearsed_dtype(dtype)

@@ -19,9 +19,9 @@ from diagnose.rehearsal.events import Feeding, LossComputed, Scheduled, Training
 
 def _evaluates_last_step() -> bool:
     """Versions differ, so ask the installed one."""
-    arguments = transformers.trainer_utils.IntervalStrategy
+    strategies = transformers.trainer_utils.IntervalStrategy
     settings = {"logging_first_step": False, "logging_strategy": "no", "save_strategy": "no", "eval_delay": 0}
-    args = type("Arguments", (), settings | {"eval_strategy": arguments.STEPS})
+    args = type("Arguments", (), settings | {"eval_strategy": strategies.STEPS})
     state = transformers.TrainerState(global_step=3, max_steps=3, eval_steps=2)
     return bool(DefaultFlowCallback().on_step_end(args, state, transformers.TrainerControl()).should_evaluate)
 

@@ -78,7 +78,7 @@ class Trial:
         while error := self._error_of(self._fields):
             blamed = next((name for name in self._changed() if self._changes_error(name, error)), None)
             if blamed is None or not isinstance(error, _REFUSALS):
-                self._judge.cannot_judge(f"the training arguments could not be tried out ({error!r})")
+                self._judge.cannot_judge(f"the training arguments could not be validated ({error!r})")
                 return
             value, self._fields[blamed] = self._fields[blamed], self._replaced[blamed]
             choices = (str(getattr(value, "value", value)), OPTIMIZERS) if blamed == "optim" else ()

@@ -16,7 +16,7 @@ _MOST_ITEMS = 10_000  # A longer list is data, and so is a list of numbers or te
 _MOST_DEPTH = 8
 
 
-def tensors_of(module: Any) -> dict[str, Any]:
+def named_tensors(module: Any) -> dict[str, Any]:
     return dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
 
 
@@ -70,7 +70,7 @@ class Contents:
         elif kind not in _PLAIN and not kind.__module__.startswith("diagnose."):
             self.foreign_types.add(f"{kind.__module__}.{kind.__name__}")
             if isinstance(value, torch.nn.Module):
-                self.tensors += tensors_of(value).items()
+                self.tensors += named_tensors(value).items()
             elif isinstance(value, torch.optim.Optimizer):
                 self._walk({"state": value.state, "param_groups": None}, key, top, depth)
             elif isinstance(value, torch.optim.lr_scheduler.LRScheduler):

@@ -12,7 +12,7 @@ from diagnose.records.checkpoints import Checkpoints
 from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.core.models import library_model
-from diagnose.rehearsal.recorders.checkpoint.contents import address_of, tensors_of
+from diagnose.rehearsal.recorders.checkpoint.contents import address_of, named_tensors
 from diagnose.rehearsal.standins.weightless import Weightless
 
 _WRAPPING = re.compile(r"\b(_orig_mod|module|modules_to_save|default)\.")
@@ -136,7 +136,7 @@ class Trained:
     def match(self, saved: list[tuple[str, Any]], model: Any = None) -> Match:
         """By memory, and a copy by its name and shape. `model` is the one that a library saves."""
         named = [
-            item for root in [*self.roots, *([] if model is None else [model])] for item in tensors_of(root).items()
+            item for root in [*self.roots, *([] if model is None else [model])] for item in named_tensors(root).items()
         ]
         by_address: dict[int, list[Any]] = defaultdict(list)
         by_shape: dict[Any, list[tuple[str, Any]]] = defaultdict(list)

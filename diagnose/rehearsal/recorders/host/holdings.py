@@ -13,7 +13,7 @@ from diagnose.memory.host.record import ModelUse
 from diagnose.rehearsal.recorders.host.meter import Meter
 
 # A mapped weight lies in its checkpoint's file. A kept result is in RAM, and counts with the loop that keeps it.
-Place = Literal["ram", "mapped", "device", "disk", "kept"]
+Residence = Literal["ram", "mapped", "device", "disk", "kept"]
 
 
 class Holding(weakref.ref[Any]):
@@ -23,7 +23,7 @@ class Holding(weakref.ref[Any]):
     key: int
     number: int
     size: int
-    place: Place
+    place: Residence
     is_weight: bool
     in_graph: bool
     forks: int  # How often workers had been forked when it was last written.
@@ -32,7 +32,7 @@ class Holding(weakref.ref[Any]):
 class Holdings:
     def __init__(self, meter: Meter) -> None:
         self.made = 0
-        self.totals: Counter[Place] = Counter()
+        self.totals: Counter[Residence] = Counter()
         self._meter = meter
         self._live: dict[int, Holding] = {}
         self._weights = 0  # Of what is in RAM.
@@ -52,10 +52,10 @@ class Holdings:
         """Tied weights count once."""
         return list({each.key: each for each in map(self.of, tensors) if each is not None}.values())
 
-    def at(self, place: Place) -> list[Holding]:
+    def at(self, place: Residence) -> list[Holding]:
         return [each for each in list(self._live.values()) if each.place == place]
 
-    def add(self, tensor: Any, size: int, place: Place, in_graph: bool = False) -> Holding:
+    def add(self, tensor: Any, size: int, place: Residence, in_graph: bool = False) -> Holding:
         self.made += 1
         storage = tensor.untyped_storage()
         holding = Holding(storage, self._freed)

@@ -17,7 +17,7 @@ def _build(layer: Any) -> tuple[Any, ...]:
     return type(layer), *(each.shape for each in layer.parameters())
 
 
-class Repeats:
+class RepeatedLayers:
     def __init__(self) -> None:
         self._models: weakref.WeakSet[Any] = weakref.WeakSet()
         self._repeats: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # Of each layer in a stack.

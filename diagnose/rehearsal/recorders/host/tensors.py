@@ -18,7 +18,7 @@ from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Backward, Forward, Layer, ParameterMade, Saving
 from diagnose.rehearsal.recorders.host.holdings import Holding, Holdings
 from diagnose.rehearsal.recorders.host.meter import Meter
-from diagnose.rehearsal.recorders.host.repeats import Repeats
+from diagnose.rehearsal.recorders.host.repeats import RepeatedLayers
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
 
@@ -32,7 +32,7 @@ class ModelTensors(Weightless):
         self.depth = 0  # Of calls into a model.
         self.ran_on_device = False  # The latest pass.
         self._on_device: bool | None = None  # Where results go. With None, to wherever an input is.
-        self._repeats = Repeats()
+        self._repeats = RepeatedLayers()
         self._skips_repeats = False
         events.on(ParameterMade, lambda made: self._claim(made.parameter))
         events.on(Forward, self._forward)

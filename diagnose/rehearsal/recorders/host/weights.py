@@ -14,7 +14,7 @@ from diagnose.rehearsal import events as on
 from diagnose.rehearsal.core import Events, JobCode
 from diagnose.rehearsal.core.models import SPREADING_MAPS
 from diagnose.rehearsal.core.tensors import dtype_name, names_accelerator
-from diagnose.rehearsal.recorders.host.holdings import Holding, Place
+from diagnose.rehearsal.recorders.host.holdings import Holding, Residence
 from diagnose.rehearsal.recorders.host.moves import Moves
 from diagnose.rehearsal.recorders.host.tensors import ModelTensors
 from diagnose.rehearsal.standins.quantization import quantizable_layers, quantization_options
@@ -97,7 +97,7 @@ class Weights:
             device = _FILLED * target.memory * (target.count or 1)
         free = _FILLED * (meter.run.sampling.ram - meter.current.peak)
         device *= 1 if may_offload else math.inf
-        rooms: list[tuple[Place | None, float]] = [("device", device)] * self._tensors.has_gpu
+        rooms: list[tuple[Residence | None, float]] = [("device", device)] * self._tensors.has_gpu
         rooms += [(None, given.get("cpu", free)), ("disk", math.inf)]
         used = 0
         for holding in weights:

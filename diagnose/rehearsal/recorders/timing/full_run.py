@@ -75,7 +75,7 @@ class FullRun:
         self._work.stretches.append(stretch)
 
     def _repeats(self, occasion: Occasion) -> Repeats:
-        """For how many of the full run's it stands."""
+        """How many trainings or evaluations of the full run this traced one stands for."""
         alike = [each for each in self._occasions if each.place.stack == occasion.place.stack]
         alike = [each for each in alike if type(each.event) is type(occasion.event) and each.inside is occasion.inside]
         event, outer = occasion.event, occasion.inside

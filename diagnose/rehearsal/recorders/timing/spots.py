@@ -34,7 +34,7 @@ class Spot:
     section: Section
     survey: Survey | None
     builds_graph: bool
-    calls: int = 0  # Of a token: those of its generation.
+    calls: int = 0  # For a "token" spot, the number of generations.
     places: list[Place] = field(default_factory=list)
     fetches: set[int] = field(default_factory=set)  # Tells the batches apart.
     tokens: int = 1  # That each generation adds after the first.
