@@ -70,7 +70,7 @@ class _LoneWorker:
     def info(self, original: Any) -> Any:
         fetch = self._events.current(on.Fetch)
         aside = self._latest if self._events.current(on.Aside) else None  # Recorders read rows too.
-        loader = self._starting if self._starting is not None else fetch.reading.loader if fetch else aside
+        loader = self._starting or (fetch.reading.loader if fetch else aside)
         if loader is None or not loader.num_workers or not self._code.called_by_user():
             return original()
         return SimpleNamespace(id=0, num_workers=1, seed=0, dataset=loader.dataset)

@@ -41,7 +41,7 @@ class Places:
         return Place(given, False, any(given is each for each in self._jobs_cpus))
 
 
-def install(hooks: Hooks, events: Events, places: Places, device: Tracer | None) -> None:
+def install(hooks: Hooks, events: Events, places: Places, tracer: Tracer | None) -> None:
     plain_to = {torch.Tensor: torch.Tensor.to, torch.nn.Module: torch.nn.Module.to}
 
     def move(subject: Any, place: Place, *args: Any, **kwargs: Any) -> Any:
@@ -71,7 +71,7 @@ def install(hooks: Hooks, events: Events, places: Places, device: Tracer | None)
         hooks.wrap(kind, "cpu")(lambda _, subject, *__, **___: move(subject, _JOBS_CPU, "cpu"))
     hooks.wrap(torch.Tensor, "pin_memory")(lambda _, tensor, *__, **___: tensor)
 
-    offload = Offload(device) if device and device.target.kind == "cuda" else None
+    offload = Offload(tracer) if tracer and tracer.target.kind == "cuda" else None
 
     @hooks.wrap(torch.autograd.graph.save_on_cpu, "__init__")
     def keep_in_ram(original: Any, self: Any, *_: Any, **__: Any) -> None:
@@ -80,8 +80,8 @@ def install(hooks: Hooks, events: Events, places: Places, device: Tracer | None)
             self.pack_hook, self.unpack_hook = offload.pack, offload.unpack
 
     @hooks.wrap(torch, "set_default_device")
-    def set_default_device(original: Any, given: Any) -> None:
-        is_accelerator = places.of(given).is_accelerator
-        if device and device.target.kind != "cpu":
-            device.on_device = is_accelerator or None
-        original(on_cpu(given))
+    def set_default_device(original: Any, device: Any) -> None:
+        is_accelerator = places.of(device).is_accelerator
+        if tracer and tracer.target.kind != "cpu":
+            tracer.on_device = is_accelerator or None
+        original(on_cpu(device))

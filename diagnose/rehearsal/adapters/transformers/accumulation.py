@@ -38,13 +38,13 @@ def install(hooks: Hooks, mode: Mode, evidence: Evidence, events: Events) -> Non
                     restore()
 
     @hooks.wrap(Trainer, "get_batch_samples")
-    def as_one_group(original: Any, self: Any, iterator: Any, count: int, *args: Any, **kwargs: Any) -> Any:
-        if count > mode.micro_batches:
+    def as_one_group(original: Any, self: Any, epoch_iterator: Any, num_batches: int, *args: Any, **kwargs: Any) -> Any:
+        if num_batches > mode.micro_batches:
             # The first step only has to make the optimizer's state.
             is_first = self.state.global_step == 0 and self.state.max_steps > 1
-            evidence.shortened, count = True, 1 if is_first else mode.micro_batches
-        with events.during(TakingBatches(iterator)) as taking:
-            batches, items = original(self, iterator, count, *args, **kwargs)
+            evidence.shortened, num_batches = True, 1 if is_first else mode.micro_batches
+        with events.during(TakingBatches(epoch_iterator)) as taking:
+            batches, items = original(self, epoch_iterator, num_batches, *args, **kwargs)
             if batches and hasattr(batches[0], "items"):
                 taking.keys = [str(key) for key, value in batches[0].items() if value is not None]
         if self.args.gradient_accumulation_steps > 1 and mode.cuts_loops:

@@ -104,10 +104,12 @@ def install(
         return original(*args, **kwargs)
 
     @hooks.wrap(LabelSmoother, "__call__")
-    def smooth(original: Any, self: Any, output: Any, labels: Any, shift_labels: bool = False, **kwargs: Any) -> Any:
+    def smooth(
+        original: Any, self: Any, model_output: Any, labels: Any, shift_labels: bool = False, **kwargs: Any
+    ) -> Any:
         if events.is_heard(LossComputed):
             with hooks.observing("the smoothed loss"):
-                logits = (output["logits"] if isinstance(output, dict) else output[0]).flatten(0, -2)
+                logits = model_output["logits" if isinstance(model_output, dict) else 0].flatten(0, -2)
                 target = (labels[..., 1:] if shift_labels else labels).flatten()
                 events.announce(LossComputed("label_smoothing", "classes", logits, target, self.ignore_index))
-        return original(self, output, labels, shift_labels, **kwargs)
+        return original(self, model_output, labels, shift_labels, **kwargs)
