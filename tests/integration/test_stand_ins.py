@@ -112,6 +112,49 @@ data = Dataset""",
     ),
 }
 
+IN_WORKERS = """\
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
+class Rows(Dataset):
+    handle = None
+    def __len__(self):
+        return 40
+    def __getitem__(self, n):
+        return self.handle[n] + torch.utils.data.get_worker_info().id, n % 3
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(range(get_worker_info().id, 6, get_worker_info().num_workers))
+def open_rows(worker):
+    assert get_worker_info().dataset.handle is None
+    get_worker_info().dataset.handle = torch.randn(40, 4)
+assert sorted(DataLoader(Stream(), None, num_workers=2)) == list(range(6)) and get_worker_info() is None
+loader = DataLoader(Rows(), 4, num_workers=2, worker_init_fn=open_rows)
+next(iter(loader))
+"""
+FIVE_SETS = """\
+def fit(rows):
+    x, y = next(iter(DataLoader(TensorDataset(torch.randn(rows, 4), torch.arange(rows) % 3), 4)))
+    F.cross_entropy(net(x), y).backward()
+fit(10), fit(20), fit(30), fit(40), fit(50)
+import itertools, time
+time.process_time = itertools.count(step=2).__next__  # A very slow machine.
+"""
+MOVED_CHECKPOINTS = """\
+import os, torch
+net = torch.nn.Linear(8000, 8000)
+torch.save({"model": net.state_dict()}, "draft")
+os.replace("draft", "last.pt")
+torch.save({"epoch": 3}, "draft")
+os.replace("draft", "progress.pt")
+net.load_state_dict(torch.load("last.pt")["model"])
+assert torch.load("progress.pt") == {"epoch": 3}
+"""
+BY_KEYWORD = """\
+import peft, torch
+torch.set_default_device(device="cuda")
+peft.LoraConfig(r=3).save_pretrained("adapter")
+assert peft.PeftConfig.from_pretrained(pretrained_model_name_or_path="adapter").r == 3
+"""
+
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_job_passes(name, check, make_job):
@@ -119,6 +162,54 @@ def test_a_healthy_job_passes(name, check, make_job):
 
     assert result.findings == []
     assert result.exit_code is ExitCode.CLEAN, result.probes
+
+
+def test_a_job_that_relies_on_its_workers_is_rehearsed_without_them(rehearser, make_job):
+    evidence = rehearser.rehearse(make_job(changed(OWN_LOOP, "for step,", IN_WORKERS + "for step,")))
+
+    assert (evidence.stop, evidence.gaps) == (None, [])
+    assert evidence.data.training[0].rows_read == evidence.runs[0].targets.total_rows == 40
+
+
+def test_a_loop_over_none_is_the_jobs_error(rehearser, make_job):
+    stop = rehearser.rehearse(make_job("batches = None\nfor batch in batches:\n    break\n")).stop
+
+    assert (stop.kind, stop.error_type, stop.stack[-1].line) == ("exception", "TypeError", 2)
+
+
+def test_a_slow_machine_drops_no_training_set_and_one_too_many_is_noted(rehearser, make_job):
+    evidence = rehearser.rehearse(make_job(OWN_LOOP.partition("loader = ")[0] + FIVE_SETS))
+
+    assert [(each.rows, each.rows_read > 0) for each in evidence.data.training] == [
+        *((rows, True) for rows in (10, 20, 30, 40)),
+        (None, False),
+    ]
+
+
+def test_a_weightless_checkpoint_reads_back_after_it_was_moved(rehearser, make_job):
+    evidence = rehearser.rehearse(make_job(MOVED_CHECKPOINTS))
+
+    assert (evidence.stop, evidence.model_shape) == (None, "weightless")
+
+
+def test_hooks_take_the_keywords_of_their_libraries(rehearser, make_job):
+    evidence = rehearser.rehearse(make_job(BY_KEYWORD))
+
+    assert (evidence.stop, evidence.gaps) == (None, [])
+
+
+def test_removing_an_empty_path_removes_nothing(rehearser, make_job):
+    script = "import os, shutil\nshutil.rmtree('', ignore_errors=True)\nassert os.listdir('encoder')\n"
+
+    assert rehearser.rehearse(make_job(script)).stop is None
+
+
+def test_a_job_that_blocks_imports_is_restarted(rehearser, make_job):
+    script = "import sys\nsys.modules['apex'] = sys.modules['trl'] = None\nimport helper\n"
+
+    evidence = rehearser.rehearse(make_job(script, helper="print('started')"), ModeName.RESTARTED)
+
+    assert (evidence.stop, evidence.output.count("started")) == (None, 2)
 
 
 def test_a_head_of_the_wrong_width_is_confirmed_at_full_shape(check, make_job):
@@ -183,9 +274,9 @@ def test_a_hub_job_fetches_no_weights_and_leaves_no_cache(check, make_job, hub, 
 
 
 def test_substitutes_stand_in_for_a_model_and_a_data_set(check, make_job, tmp_path):
-    (tmp_path / "rows.csv").write_text("text,label\n" + "w1,0\nw2,1\n" * 32)
+    (tmp_path / "rows.tsv").write_text("text\tlabel\n" + "w1\t0\nw2\t1\n" * 32)
     script = changed(loaded_from('load_dataset("acme/private", "v2", split="train")'), '"encoder"', '"acme/gated"')
-    substitutes = {"acme/private": str(tmp_path / "rows.csv"), "acme/gated": str(tmp_path / "encoder")}
+    substitutes = {"acme/private": str(tmp_path / "rows.tsv"), "acme/gated": str(tmp_path / "encoder")}
 
     result = check(make_job(script), substitutes=substitutes)
 

@@ -138,9 +138,12 @@ import bitsandbytes as bnb
 assert torch.cuda.get_device_properties(0).multi_processor_count > 0
 assert torch.cuda.is_bf16_supported() and not torch.cuda.is_bf16_supported(including_emulation=False)
 assert int(torch.version.cuda.split(".")[0]) >= 11 and torch.backends.cudnn.version() > 8000
-assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+stats = torch.cuda.memory_stats()
+assert stats["allocated_bytes.all.peak"] / stats["reserved_bytes.all.peak"] <= 1 and stats["num_ooms"] == 0
+assert torch.cuda.memory_allocated() / torch.cuda.memory_reserved() <= 1
 start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-start.record(), end.record(), start.elapsed_time(end)
+start.record(), end.record(), start.elapsed_time(end), end.wait(stream=None)
+assert end.query()
 layer = bnb.nn.Linear4bit(4, 4, compute_dtype=torch.float16)
 assert not isinstance(layer.bias, bnb.nn.Params4bit) and not hasattr(bnb, "functional")
 compiled = torch.compile(layer)

@@ -1,7 +1,8 @@
 """A hook that cannot be set, or a listener that fails, is never passed over in silence."""
 
 import sys
-from types import ModuleType
+from importlib.util import spec_from_file_location
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -47,6 +48,17 @@ def test_a_class_that_has_vanished_does_not_fail_the_jobs_import(hooks, gaps, tm
     del sys.modules["late_toy"]
 
     assert [(each.library, each.version, "Trainer" in each.cause) for each in gaps] == [("late_toy", "3", True)]
+
+
+def test_a_library_with_a_finder_of_its_own_is_hooked(hooks, tmp_path):
+    (tmp_path / "source.py").write_text("def fit(): return 'real'")
+    specs = {"editable_toy": spec_from_file_location("editable_toy", tmp_path / "source.py")}
+    sys.meta_path.append(SimpleNamespace(find_spec=lambda name, *_: specs.get(name)))
+    hooks.when_imported("editable_toy", lambda module: hooks.answer(module, "fit", "hooked"))
+
+    __import__("editable_toy")
+
+    assert sys.modules.pop("editable_toy").fit() == "hooked"
 
 
 def test_a_hook_of_the_guard_is_never_done_without(hooks, library, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from diagnose.rehearsal.adapters.torch.loaders import _in_parts
 from diagnose.rehearsal.standins import json_objects
 from diagnose.rehearsal.standins.array_files import table_bytes, write_rows
-from diagnose.rehearsal.standins.file_samples import can_scan, format_of, sample_file
+from diagnose.rehearsal.standins.file_samples import can_scan, format_of, options_to_load, sample_file
 from diagnose.rehearsal.standins.representatives import representatives
 from diagnose.rehearsal.standins.row_maps import redirect, spread, stretch
 
@@ -161,3 +161,16 @@ def test_a_file_without_records_is_not_cut(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
 
     assert sample_file(format_of(name), str(tmp_path / name), str(tmp_path / f"sample {name}"), 10_000) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("rows.csv", {"path": "csv"}),
+        ("rows.tsv", {"path": "csv", "delimiter": "\t"}),
+        ("rows.jsonl.gz", {"path": "json"}),
+        ("rows.csv.parquet", {"path": "parquet"}),
+    ],
+)
+def test_a_file_is_loaded_as_its_name_says(name, options):
+    assert options_to_load(name) == options | {"data_files": name}
