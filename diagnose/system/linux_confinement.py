@@ -12,10 +12,11 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from diagnose.system import landlock, seccomp, syscalls
 from diagnose.system.attempts import Call, read_memory
-from diagnose.system.confinement import SHARED_MEMORY, Bounds, Confinement, Judge
+from diagnose.system.confinement import SHARED_MEMORY, Bounds, Confinement, Ruling
 from diagnose.system.seccomp import ALLOW, ASK, EQUALS, HAS_ANY, Rule, When, fail
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -65,6 +66,8 @@ FIXED_RULES: dict[str, Rule] = {
 class LinuxConfinement(Confinement):
     def __init__(self, uses_landlock: bool) -> None:
         self._uses_landlock = uses_landlock
+        with suppress(OSError):
+            _loaders()  # The server gets here too, so its forks need not look again.
 
     def confine(self, bounds: Bounds, reach_judge: Callable[[], socket.socket]) -> None:
         try:
@@ -79,7 +82,7 @@ class LinuxConfinement(Confinement):
             with suppress(OSError):
                 landlock.restrict([bounds.folder, "/dev"], [*bounds.programs, *_loaders()])
 
-    def serve(self, channel: socket.socket, judge: Judge, stop: int) -> None:
+    def serve(self, channel: socket.socket, judge: Ruling, stop: int) -> None:
         pid, address = map(int, channel.recv(64).split())
         channel.sendall(read_memory(pid, address, len(_PROOF)))
         for listener in socket.recv_fds(channel, 1, 1)[1]:
@@ -102,7 +105,7 @@ def _hand_over_listener(channel: socket.socket) -> None:
     os.close(listener)
 
 
-def _answer_all(listener: int, judge: Judge, stop: int) -> None:
+def _answer_all(listener: int, judge: Ruling, stop: int) -> None:
     names = {number: name for name, number in syscalls.this_architecture().numbers.items()}
     with suppress(OSError):  # From Linux 6.6 on, and only for speed.
         fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
@@ -119,7 +122,7 @@ def _answer_all(listener: int, judge: Judge, stop: int) -> None:
             fcntl.ioctl(listener, _SEND, bytearray(answer))
 
 
-def _verdict(call: Call, judge: Judge) -> int | None:
+def _verdict(call: Call, judge: Ruling) -> int | None:
     """What cannot be understood does not happen."""
     try:
         return next((error for error in map(judge, call.attempts()) if error is not None), None)
@@ -129,6 +132,7 @@ def _verdict(call: Call, judge: Judge) -> int | None:
         return errno.EINVAL
 
 
+@cache
 def _loaders() -> list[str]:
     """The kernel starts a program's dynamic loader too."""
     with open("/proc/self/maps", "rb") as mappings:

@@ -55,7 +55,8 @@ class Attempts:
         for branch in self._evidence.branches:
             if any(at.file == branch.site.file and branch.site.line <= at.line <= branch.last_line for at in stack):
                 is_around = branch.site.file == attempt.file and branch.site.line < attempt.line <= branch.last_line
-                self._periodic |= set() if is_around else {attempt}
+                if not is_around:
+                    self._periodic.add(attempt)
 
     def _finish(self, _: JobEnds) -> None:
         if self._evidence.stop is None or self._evidence.stop.kind == "exit":
@@ -73,15 +74,16 @@ def _pauses(node: ast.AST) -> bool:
     return any(isinstance(each, ast.Yield | ast.YieldFrom | ast.Await) for each in ast.walk(node))
 
 
+def _catches(node: ast.AST) -> bool:
+    if isinstance(node, ast.With):
+        return any(last_name(each.context_expr) == "suppress" for each in node.items)
+    return bool(getattr(node, "handlers", None))
+
+
 def watch_attempts(tree: ast.Module, file: str) -> ast.Module:
     """Every line keeps its number."""
-    tries: list[Any] = [node for node in ast.walk(tree) if getattr(node, "handlers", None)]
-    suppressing = [
-        node
-        for node in ast.walk(tree)
-        if isinstance(node, ast.With) and any(last_name(each.context_expr) == "suppress" for each in node.items)
-    ]
-    for node in (*tries, *suppressing):
+    blocks: list[Any] = [node for node in ast.walk(tree) if _catches(node)]
+    for node in blocks:
         if not _pauses(node):
             node.body = _inside(node.body, "trying", file, node.lineno, calls_any(node.body, MODEL_WORK, tree))
             for handler in getattr(node, "handlers", ()):

@@ -11,7 +11,7 @@ from types import ModuleType
 from diagnose.records.evidence import Evidence, Site, Stop, StopKind
 from diagnose.records.gpu_packages import GPU_PACKAGES, needs_a_gpu
 from diagnose.rehearsal.core.code import JobCode
-from diagnose.rehearsal.core.errors import Lacking, Refused, Unavailable, WaitsForInput, chain_of, summary_of
+from diagnose.rehearsal.core.errors import Lacking, Refused, Unavailable, WaitsForInput, chain_of, innermost, summary_of
 from diagnose.rehearsal.core.hooks import Unguarded, gap_in
 from diagnose.rehearsal.core.quoting import quotations_of
 from diagnose.system.scratch import full_disk_message, tells_of_full_disk
@@ -99,7 +99,8 @@ def _classify(code: JobCode, evidence: Evidence, error: BaseException, stack: li
     if evidence.faked_output and "diagnose_phase" not in vars(error) and _may_follow_from_empty_answer(error):
         return (
             "doubtful",
-            f"the job raised {type(error).__name__}: {summary}, perhaps for lack of an answer that was withheld",
+            f"the job raised {type(error).__name__}: {summary}, perhaps since it needs the output of a command or "
+            "request that a rehearsal does not run. Give it that value directly",
         )
     if isinstance(error, AttributeError | NameError) and "torch._C" not in summary:
         return "exception", summary if " " in summary else f"{_owner_name(error)} has no attribute '{summary}'"
@@ -121,9 +122,7 @@ def _gpu_package_behind(error: BaseException, summary: str) -> str | None:
 
 def _tripped_over(error: BaseException) -> str | None:
     """The library, if a hook of ours looked something up there in vain. Errors of calls may well be the job's."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
+    last = innermost(error)
     if last is None or not last.tb_frame.f_globals.get("__name__", "").startswith("diagnose."):
         return None
     operation = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]]

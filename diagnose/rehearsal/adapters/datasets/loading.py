@@ -14,7 +14,14 @@ from datasets.arrow_reader import ReadInstruction
 
 from diagnose.records.evidence import Evidence
 from diagnose.rehearsal.core import Hooks, JobFiles, Mode, needing
-from diagnose.rehearsal.standins.file_samples import BUILDERS, PACKING, can_scan, is_packed, sample_file
+from diagnose.rehearsal.standins.file_samples import (
+    BUILDERS,
+    PACKING,
+    can_scan,
+    is_packed,
+    options_to_load,
+    sample_file,
+)
 from diagnose.rehearsal.standins.long_records import write_longest
 from diagnose.rehearsal.standins.row_maps import spread, stretch
 
@@ -75,8 +82,8 @@ def _first_file(files: Any) -> Any:
 
 def _stand_in_options(path: str, options: dict[str, Any]) -> dict[str, Any]:
     kept = {name: options[name] for name in ("split", "streaming") if name in options}
-    builder = BUILDERS.get(os.path.splitext(path)[1]) if os.path.isfile(path) else None
-    return kept | ({"path": builder, "data_files": path} if builder else {"path": path})
+    of_file = options_to_load(path) if os.path.isfile(path) else None
+    return kept | (of_file or {"path": path})
 
 
 def _was_saved_to_disk(path: str) -> bool:
@@ -143,18 +150,16 @@ class Samples:
             return stretch(sample, length)
         share, longest = len(sample) / length, os.path.join(folder, f"longest-{os.path.basename(paths[0])}")
         long_rows = sample.select([])
-        with suppress(
-            ValueError, datasets.exceptions.DatasetsError
-        ):  # The share then says that only the sample was read.
+        # After a failure, the share says that only the sample was read.
+        with suppress(ValueError, datasets.exceptions.DatasetsError):
             if all(map(can_scan, paths)):
                 scanned = write_longest(builder.name, paths, longest, delimiter, self._timeout * _SCAN_SHARE)
                 long_rows, share = original(**options | {"data_files": [longest], "features": sample.features}), scanned
         self._note_share(share)
         # Each long row occurs once, as it does in the file.
         places = np.arange(length) * len(sample) // length
-        places[np.linspace(0, length - 1, len(long_rows) + 2, dtype=int)[1:-1]] = len(sample) + np.arange(
-            len(long_rows)
-        )
+        spots = np.linspace(0, length - 1, len(long_rows) + 2, dtype=int)[1:-1]
+        places[spots] = len(sample) + np.arange(len(long_rows))
         return spread(datasets.concatenate_datasets([sample, long_rows]), places)
 
     def _note_share(self, share: float) -> None:

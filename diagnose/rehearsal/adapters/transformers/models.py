@@ -17,6 +17,7 @@ from diagnose.rehearsal.adapters.transformers.comparison import Comparison, Shap
 from diagnose.rehearsal.adapters.transformers.pretrained import load_by_name
 from diagnose.rehearsal.core import Events, Hooks, JobCode, Judge, Mode, origins
 from diagnose.rehearsal.core.models import SPREADING_MAPS
+from diagnose.rehearsal.core.tensors import HALF
 from diagnose.rehearsal.events import ModelLoaded, ModelLoading
 from diagnose.rehearsal.standins.weightless import Weightless
 
@@ -118,9 +119,9 @@ class Models:
         config.name_or_path = name
         attention = loading.get("attn_implementation") or getattr(config, "_attn_implementation_internal", None)
         config._attn_implementation = loading["attn_implementation"] = attention
-        tensors = functools.cache(lambda: checkpoints.tensors_in(name, hub, loading.get("variant")))
+        tensors = functools.cache(lambda: checkpoints.saved_tensors(name, hub, loading.get("variant")))
         dtype = _real_dtype(dtype, getattr(config, _DTYPE_NAME), tensors)
-        self._evidence.precision.has_half_weights |= dtype in (torch.float16, torch.bfloat16)
+        self._evidence.precision.has_half_weights |= dtype in HALF
         real_dtype, dtype = dtype, self._rehearsed_dtype(dtype)
 
         def build(config: Any) -> Any:
@@ -135,7 +136,8 @@ class Models:
         self._evidence.model_shape = self._evidence.model_shape or "full"
         origins.mark_all(model, "pretrained")
         if self._mode.judges_target:
-            comparison = Comparison(self._events, self._judge, model, resizable)
+            may_be_twin = self._mode.shrinks_models and self._evidence.model_shape != "full"
+            comparison = Comparison(self._events, self._judge, model, resizable, may_be_twin)
             comparison.run(build, as_given, tensors(), lambda: cls.config_class.from_pretrained(name, **hub))
         if model.can_generate():
             with suppress(OSError):

@@ -19,9 +19,9 @@ from diagnose.rehearsal.events import Feeding, LossComputed, Scheduled, Training
 
 def _evaluates_last_step() -> bool:
     """Versions differ, so ask the installed one."""
-    arguments = transformers.trainer_utils.IntervalStrategy
+    strategies = transformers.trainer_utils.IntervalStrategy
     settings = {"logging_first_step": False, "logging_strategy": "no", "save_strategy": "no", "eval_delay": 0}
-    args = type("Arguments", (), settings | {"eval_strategy": arguments.STEPS})
+    args = type("Arguments", (), settings | {"eval_strategy": strategies.STEPS})
     state = transformers.TrainerState(global_step=3, max_steps=3, eval_steps=2)
     return bool(DefaultFlowCallback().on_step_end(args, state, transformers.TrainerControl()).should_evaluate)
 
@@ -104,10 +104,12 @@ def install(
         return original(*args, **kwargs)
 
     @hooks.wrap(LabelSmoother, "__call__")
-    def smooth(original: Any, self: Any, output: Any, labels: Any, shift_labels: bool = False, **kwargs: Any) -> Any:
+    def smooth(
+        original: Any, self: Any, model_output: Any, labels: Any, shift_labels: bool = False, **kwargs: Any
+    ) -> Any:
         if events.is_heard(LossComputed):
             with hooks.observing("the smoothed loss"):
-                logits = (output["logits"] if isinstance(output, dict) else output[0]).flatten(0, -2)
+                logits = model_output["logits" if isinstance(model_output, dict) else 0].flatten(0, -2)
                 target = (labels[..., 1:] if shift_labels else labels).flatten()
                 events.announce(LossComputed("label_smoothing", "classes", logits, target, self.ignore_index))
-        return original(self, output, labels, shift_labels, **kwargs)
+        return original(self, model_output, labels, shift_labels, **kwargs)

@@ -5,6 +5,7 @@ A real step's buffers would drown the growth of a small sample, and a narrow twi
 
 import itertools
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -17,7 +18,7 @@ from diagnose.rehearsal.core import Events
 from diagnose.rehearsal.events import Backward, Forward, Layer, ParameterMade, Saving
 from diagnose.rehearsal.recorders.host.holdings import Holding, Holdings
 from diagnose.rehearsal.recorders.host.meter import Meter
-from diagnose.rehearsal.recorders.host.repeats import Repeats
+from diagnose.rehearsal.recorders.host.repeats import RepeatedLayers
 from diagnose.rehearsal.standins.layouts import Layout, Operation, tensors_of
 from diagnose.rehearsal.standins.weightless import Weightless
 
@@ -31,7 +32,7 @@ class ModelTensors(Weightless):
         self.depth = 0  # Of calls into a model.
         self.ran_on_device = False  # The latest pass.
         self._on_device: bool | None = None  # Where results go. With None, to wherever an input is.
-        self._repeats = Repeats()
+        self._repeats = RepeatedLayers()
         self._skips_repeats = False
         events.on(ParameterMade, lambda made: self._claim(made.parameter))
         events.on(Forward, self._forward)
@@ -154,6 +155,6 @@ class ModelTensors(Weightless):
 
 
 def _builds_a_module(innermost: FrameType) -> bool:
-    frames = itertools.accumulate(range(_CONSTRUCTOR_DEPTH), lambda frame, _: frame.f_back or frame, initial=innermost)
-    constructors = (frame for frame in frames if frame.f_code.co_name in ("__init__", "_apply"))
+    frames = itertools.islice(traceback.walk_stack(innermost), _CONSTRUCTOR_DEPTH + 1)
+    constructors = (frame for frame, _ in frames if frame.f_code.co_name in ("__init__", "_apply"))
     return any(isinstance(frame.f_locals.get("self"), torch.nn.Module) for frame in constructors)
