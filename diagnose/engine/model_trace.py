@@ -6,10 +6,17 @@ from diagnose.memory.device.choice import any_gpu
 from diagnose.memory.device.target import Target
 from diagnose.memory.device.trace import Trace
 from diagnose.memory.host.forecast import MODEL, Forecast
-from diagnose.memory.host.record import Study
+from diagnose.memory.host.record import SampledRun, Study
 from diagnose.records.sizes import MIB
 
 _SMALL_STEP = 128 * MIB  # Less is lost among the imports, and is not worth the seconds that a trace takes.
+_ROOM = 2  # Times the peak.
+
+
+def _has_only_small_batches(run: SampledRun) -> bool:
+    """Then the step is mostly gradients and the optimizer's state, which the sampled rehearsal has counted."""
+    saw_all = run.share == 1 and all(each.covered == 1 for each in run.stretches)
+    return saw_all and not run.generates and 0 < run.largest_forward * run.batch_spread**2 <= _SMALL_STEP
 
 
 def trace_for(study: Study, made: Trace | None, make: Callable[[Target], Trace | None]) -> Trace | None:
@@ -26,6 +33,8 @@ def trace_for(study: Study, made: Trace | None, make: Callable[[Target], Trace |
     step = max((each.results for each in uses if each.runs_on_cpu), default=0)
     worst, forecast = step * first.batch_spread**2, Forecast(study)  # Attention grows with the square of a length.
     others = set(forecast.causes) - {MODEL}
+    if _has_only_small_batches(first) and _ROOM * forecast.peak("high") + forecast.mapped < study.ram:
+        return None
     is_wanted = worst > _SMALL_STEP or (
         step and forecast.peak("high", without=others) + forecast.mapped + worst > study.ram
     )

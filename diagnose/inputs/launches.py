@@ -22,6 +22,7 @@ from diagnose.jobs.model_work import TRAINING, calls_any
 from diagnose.jobs.modules import file_of
 from diagnose.records.errors import UsageError
 from diagnose.system import interpreter
+from diagnose.system.ownership import is_installed
 
 _WITH_LINE = re.compile(r"(.+):(\d{1,7})")
 _SHEBANG = re.compile(rb"(\xef\xbb\xbf)?#!.*\b(ba|z|da)?sh\b")
@@ -98,7 +99,7 @@ def _module_file(name: str, search_path: list[Path], cwd: Path) -> tuple[Path, s
     ]
     for more in ([], *([root] for root in roots)):
         if path := file_of(f"{name}.__main__", more or search_path) or file_of(name, more or search_path):
-            if more and (re.search(r"-packages(/|$)", str(more[0])) or path.is_relative_to(Path(os.__file__).parent)):
+            if more and (is_installed(str(more[0])) or path.is_relative_to(Path(os.__file__).parent)):
                 raise UsageError(f"{name} is a module of an installed library. Check a job of your own, or a copy.")
             if path.name == "__init__.py":
                 raise UsageError(f"{name} is a package with no __main__.py. Name the module in it that trains.")

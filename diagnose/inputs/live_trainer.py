@@ -21,7 +21,7 @@ from transformers import Trainer
 
 from diagnose.records.errors import UsageError
 from diagnose.rehearsal.protocol import REVIVE, SNAPSHOT_FILE, saved_tensor
-from diagnose.system.ownership import is_library_file
+from diagnose.system.ownership import is_installed, is_library_file
 
 _LARGEST_KEPT_PARAMETER = 2**16  # Elements. Norms, biases and small heads keep their values.
 _MAX_BYTES = 2**31
@@ -58,7 +58,7 @@ def _fill_closure(function: Any, state: tuple[Any, ...]) -> None:
 def _is_library_closure(value: Any) -> bool:
     """cloudpickle would copy the library's globals with it, and those may be locks or context variables."""
     is_nested = isinstance(value, FunctionType) and "<locals>" in value.__qualname__
-    return is_nested and "-packages" in value.__globals__.get("__file__", "")
+    return is_nested and is_installed(value.__globals__.get("__file__", ""))
 
 
 def _file_of(value: Any) -> str:

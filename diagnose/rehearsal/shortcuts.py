@@ -10,7 +10,7 @@ from typing import Any
 
 from diagnose.system.imports import ImportWatcher
 
-_SOLVERS = "scipy.optimize"
+_SOLVERS, _LOSSES = "scipy.optimize", "transformers.loss"
 
 
 class _LaterSolvers(ModuleType):
@@ -24,7 +24,8 @@ class _LaterSolvers(ModuleType):
         return self.__getattr__("linear_sum_assignment")(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__file__":  # `inspect` asks every module for it.
+        # `inspect` asks every module for its file, and `from ... import` asks for its path.
+        if name == "__file__" or (name == "__path__" and sys._getframe(1).f_globals["__name__"].startswith(_LOSSES)):
             raise AttributeError(name)
         self.withdraw()
         return getattr(importlib.import_module(_SOLVERS), name)
@@ -41,9 +42,8 @@ def _scan_models_once(utilities: Any) -> None:
 def import_shortcuts() -> Iterator[None]:
     watcher, solvers = ImportWatcher(), _LaterSolvers(_SOLVERS)
     watcher.when_imported("transformers.utils.import_utils", _scan_models_once)
-    # The stand-in is there only for the module that follows this one, since others reach the solvers through `scipy`.
-    watcher.when_imported("transformers.loss", lambda _: sys.modules.setdefault(_SOLVERS, solvers))
-    watcher.when_imported("transformers.loss.loss_utils", lambda _: solvers.withdraw())
+    watcher.when_imported(_LOSSES, lambda _: sys.modules.setdefault(_SOLVERS, solvers))
+    watcher.when_imported(f"{_LOSSES}.loss_utils", lambda _: solvers.withdraw())
     try:
         yield
     finally:

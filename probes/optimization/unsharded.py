@@ -50,7 +50,8 @@ def _candidates(program: Program, site: Site) -> Iterator[Candidate]:
     editor, loop = Editor(program), loop_at(program, site)
     for loader in loaders_of(program, site):
         data, shuffle = program.argument(loader, "dataset", 0), program.keywords(loader).get("shuffle")
-        if data and isinstance(data, ast.Name | ast.Attribute | ast.Subscript):
+        has_sampler = not program.keywords(loader).keys().isdisjoint(("sampler", "batch_sampler"))
+        if isinstance(data, ast.Name | ast.Attribute | ast.Subscript) and not has_sampler:
             name, imports = editor.imported("torch.utils.data", "DistributedSampler", loader)
             shuffles = shuffle is not None and not is_switched_off(program, loader, "shuffle")
             sampler = f"{name}({program.text(data)}{'' if shuffles else ', shuffle=False'})"

@@ -11,7 +11,16 @@ from diagnose.memory.device.trace import Section, Trace
 from diagnose.memory.host.forecast import Forecast
 from diagnose.memory.host.machine import Machine, machine_for
 from diagnose.memory.host.reading import ram_limit
-from diagnose.memory.host.record import Checkpoint, ModelUse, Repetition, SampledRun, Sampling, Stretch, Study
+from diagnose.memory.host.record import (
+    Checkpoint,
+    DataSource,
+    ModelUse,
+    Repetition,
+    SampledRun,
+    Sampling,
+    Stretch,
+    Study,
+)
 from diagnose.probe import Case
 from diagnose.probes.host_memory import PROBE
 from diagnose.records.evidence import Evidence, Run, Site, Stop
@@ -168,6 +177,24 @@ def test_a_step_on_the_cpu_is_traced_if_its_worst_batch_could_matter(step, sprea
     trace = trace_for(study, None, Trace)
 
     assert (trace and trace.target.kind) == ("cpu" if is_traced else None)
+
+
+@pytest.mark.parametrize(
+    ("step", "differences", "is_traced"),
+    [
+        (500, {}, False),
+        (500, {"largest_forward": 200 * MIB}, True),
+        (500, {"batch_spread": 3}, True),
+        (500, {"generates": True}, True),
+        (500, {"sources": [DataSource("rows.txt", GIB, 0.001, 100)]}, True),
+        (9000, {}, True),
+    ],
+)
+def test_a_large_step_needs_no_trace_if_all_its_batches_are_small_and_there_is_room(step, differences, is_traced):
+    study = study_of(ModelUse(MIB, step * MIB, runs_on_cpu=True))
+    vars(study.runs[0]).update({"largest_forward": 20 * MIB, **differences})
+
+    assert (trace_for(study, None, Trace) is not None) == is_traced
 
 
 def test_data_that_is_too_much_by_itself_is_not_blamed_on_the_model(verdict):

@@ -143,6 +143,8 @@ class SampledRun:
     lean_imports: int | None = None  # What the job's own imports take, if far less than the rehearsal's.
     needs_gpu: bool = False  # The job does something that only works on one.
     batch_spread: float = 1.0  # The largest batch that was read, in times the first.
+    largest_forward: int = 0  # The most RAM that one forward pass of a model took.
+    generates: bool = False
     evidence: Evidence = field(default_factory=Evidence)
 
     @property

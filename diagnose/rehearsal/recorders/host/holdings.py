@@ -32,6 +32,7 @@ class Holding(weakref.ref[Any]):
 class Holdings:
     def __init__(self, meter: Meter) -> None:
         self.made = 0
+        self.highest = 0  # In RAM, since whoever wants to know last set it.
         self.totals: Counter[Residence] = Counter()
         self._meter = meter
         self._live: dict[int, Holding] = {}
@@ -87,6 +88,7 @@ class Holdings:
         if self._is_paused:
             return
         use, in_ram = self.use, self.totals["ram"] + passing
+        self.highest = max(self.highest, in_ram)
         if in_ram >= use.weights + use.results:
             use.weights = self._weights + passing
             use.results, use.mapped = in_ram - use.weights, self.totals["mapped"]

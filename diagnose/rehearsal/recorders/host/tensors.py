@@ -15,7 +15,7 @@ import torch
 
 from diagnose.memory.device.target import Target
 from diagnose.rehearsal.core import Events
-from diagnose.rehearsal.events import Backward, Forward, Layer, ParameterMade, Saving
+from diagnose.rehearsal.events import Backward, Forward, Generating, Layer, ParameterMade, Saving
 from diagnose.rehearsal.recorders.host.holdings import Holding, Holdings
 from diagnose.rehearsal.recorders.host.meter import Meter
 from diagnose.rehearsal.recorders.host.repeats import RepeatedLayers
@@ -39,6 +39,7 @@ class ModelTensors(Weightless):
         events.on(Layer, self._layer)
         events.on(Backward, self._backward)
         events.on(Saving, self._saving)
+        events.on(Generating, self._generating)
 
     @property
     def has_gpu(self) -> bool:
@@ -129,8 +130,11 @@ class ModelTensors(Weightless):
         self._skips_repeats = self.ran_on_device and self.meter.run.sampling.shallow
         if self._skips_repeats:
             self._repeats.learn(call.module)
+        self.holdings.highest = before = self.holdings.totals["ram"]
         with self.weightless(self.ran_on_device):
             yield
+        run = self.meter.run
+        run.largest_forward = max(run.largest_forward, self.holdings.highest - before)
         self._skips_repeats = False
         self._repeats.end_pass()
 
@@ -144,6 +148,9 @@ class ModelTensors(Weightless):
             holdings.change(holdings.at("disk"), place="ram")
         with self.weightless(self.ran_on_device):
             yield
+
+    def _generating(self, _: Generating) -> None:
+        self.meter.run.generates = True
 
     def _saving(self, saving: Saving) -> None:
         size = sum(each.size for each in self.holdings.among(saving.copied) if each.place == "device")
