@@ -15,7 +15,7 @@ from diagnose.records.errors import ExitCode
 from support.files import write_models
 from support.jobs import CLASSIFIER, FAULTS, LANGUAGE_MODEL, changed
 
-from .timing import SHARED_CASES, estimate_memory, seconds
+from .timing import SHARED_CASES, estimate_memory, hold, seconds
 
 CHECK = ["-m", "diagnose", "check"]
 
@@ -51,11 +51,14 @@ def beside_the_peer(benchmark, timed, cases, peer_every):
     median, peer = statistics.median(ours), statistics.median(theirs)
     benchmark.extra_info.update(seconds=median, peer_seconds=peer, ratio=median / peer)
     print(f"\n{len(cases)} runs: {median:.2f} s (at most {max(ours):.2f}) / {peer:.2f} s = {median / peer:.3f}")
-    return median / peer
+    return median / peer, max(ours) / peer
 
 
 def test_a_cold_check_with_its_verified_fix(benchmark, cases):
-    assert beside_the_peer(benchmark, lambda folder, words: seconds([*CHECK, *words], folder, 1), cases, 6) <= 2
+    median, slowest = beside_the_peer(benchmark, lambda folder, words: seconds([*CHECK, *words], folder, 1), cases, 6)
+
+    assert median <= 1.3
+    hold(slowest, target=4, limit=7)
 
 
 def test_the_answer_to_a_save(benchmark, cases):
@@ -71,18 +74,18 @@ def test_the_answer_to_a_save(benchmark, cases):
         assert json.loads(answer)["findings"]
         return elapsed
 
-    assert beside_the_peer(benchmark, save, cases[::3], 4) <= 0.5
+    hold(beside_the_peer(benchmark, save, cases[::3], 4)[0], target=0.3, limit=0.5)
 
 
 def test_the_static_pass(benchmark, cases):
     def static(folder, words):  # Ignoring happens after the rules have run, and gives each case the same exit status.
         return seconds([*CHECK, "--static", "--ignore", "setup", *words], folder)
 
-    assert beside_the_peer(benchmark, static, cases, 10) <= 0.1
+    assert beside_the_peer(benchmark, static, cases, 10)[0] <= 0.1
 
 
 def test_help(benchmark):
-    assert beside_the_peer(benchmark, lambda: seconds(["-m", "diagnose", "--help"]), [()] * 10, 5) <= 0.05
+    assert beside_the_peer(benchmark, lambda: seconds(["-m", "diagnose", "--help"]), [()] * 10, 5)[0] <= 0.05
 
 
 def test_ten_inputs_in_one_call(tmp_path):

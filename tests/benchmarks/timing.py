@@ -5,6 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 SHARED_CASES = Path(__file__).parents[3] / "shared/cases"
 
 
@@ -21,3 +23,10 @@ def import_trainer():
 
 def estimate_memory():
     return seconds([Path(sys.executable).with_name("accelerate"), "estimate-memory", "distilbert/distilgpt2"])
+
+
+def hold(figure, target, limit=None):
+    """A figure that is known to miss its target has a limit too, so that it cannot get worse unseen."""
+    assert figure <= (limit or target)
+    if figure > target:
+        pytest.xfail(f"{figure:.2f} misses the target of {target}")

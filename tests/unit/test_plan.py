@@ -276,6 +276,7 @@ SAVED = PLAN.to_json()
     ("content", "words", "text"),
     [
         (SAVED, "--private", "diagnose plan INPUT --private"),
+        (replace(PLAN, includes_data=True).to_json(), "", "Give --include-data"),
         (SAVED, "--format sarif", "text, json"),
         (SAVED, "plan.json", "Give its file alone"),
         (SAVED[:200], "", "not one whole plan"),

@@ -17,7 +17,7 @@ from diagnose.rehearsal.modes import ModeName
 from support.architectures import TASKS, training_script
 from support.files import model_files
 
-from ..timing import import_trainer, seconds
+from ..timing import hold, import_trainer, seconds
 from .specs import LLAMA_8B, llama
 
 LLAMA_70B = llama(8192, 80, 64, 8, 28672, max_position_embeddings=8192)
@@ -87,4 +87,4 @@ def test_a_70b_job_in_little_memory(tmp_path):
     print(f"\n70B: {most / MIB:,.0f} MiB of RAM")
 
     assert [finding["code"] for finding in result["findings"]] == ["device-model-too-big"]
-    assert most < 1.5 * GIB
+    hold(most / GIB, target=1.2, limit=1.4)

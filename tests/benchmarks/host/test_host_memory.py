@@ -17,7 +17,7 @@ from diagnose.records.sizes import GIB, MIB
 from support.files import write_models
 from support.host_jobs import write_corpus
 
-from ..timing import SHARED_CASES, import_trainer, seconds
+from ..timing import SHARED_CASES, estimate_memory, hold, seconds
 from ..watching import peak_until_it_ends
 from .pipelines import PIPELINES, write_data
 
@@ -76,17 +76,17 @@ def test_ten_times_the_corpus(name, folder):
 
 
 def test_the_median_host_case(tmp_path):
-    ours, baseline = [], []
+    ours, theirs = [], []
     for path in sorted(SHARED_CASES.glob("host-*/case.json")):
         case, job = json.loads(path.read_text()), Path(shutil.copytree(path.parent, tmp_path / path.parent.name))
         job.chmod(0o700)
         seconds([SHARED_CASES / "make_corpus.py", case["corpus"], str(case["corpus_mb"])], job)
-        baseline.append(import_trainer())
+        theirs.append(estimate_memory())
         ours.append(seconds(["-m", "diagnose", "check", case["input"], *case["flags"]], job, status=1))
         shutil.rmtree(job)
     if not ours:
         pytest.skip("the cases are not beside the checkout")
 
-    median, importing = statistics.median(ours), statistics.median(baseline)
-    print(f"\n{len(ours)} cases: {median:.1f} s / {importing:.1f} s for the import = {median / importing:.2f}")
-    assert median / importing <= 5
+    median, peer = statistics.median(ours), statistics.median(theirs)
+    print(f"\n{len(ours)} cases: {median:.1f} s / {peer:.1f} s = {median / peer:.2f}")
+    hold(median / peer, target=2, limit=3)

@@ -17,6 +17,9 @@ from diagnose.rehearsal.recorders.training.scan import Batch, Link, find_link, s
 from diagnose.rehearsal.recorders.training.targets import TargetCounter
 
 _FEW_CLASSES = 12  # So few may equal the length of every batch by chance.
+_SCAN_SECONDS = 3.0
+_CORPUS_SECONDS = 1.0  # A sample of a text has no rare class to be found, and its shares settle within a few rows.
+_VOCABULARY = 1000  # From so many classes on, the targets are tokens.
 
 
 class RunObserver:
@@ -123,8 +126,11 @@ class RunObserver:
         batch, link = linked
         if link.target == link.tokens or any(each and each[1].target != link.target for each in self._links):
             return  # The job makes its own targets from the inputs, which a scan cannot repeat.
+        loss = self.run.losses[0]
+        is_corpus = seen.per_token and loss.classes >= _VOCABULARY and self._evidence.sampled
+        seconds = _CORPUS_SECONDS if is_corpus else _SCAN_SECONDS
         with torch._C.DisableTorchFunction():  # Nothing in a scan is watched, and watching halves its speed.
-            scanned = scan(batch, link, self._counter(), self.run.losses[0].ignore_index, seen.per_token)
+            scanned = scan(batch, link, self._counter(), loss.ignore_index, seen.per_token, seconds)
         if scanned is None:
             return
         scanned.batch_key = link.target

@@ -16,7 +16,6 @@ from diagnose.rehearsal.core.tensors import tensors_in
 from diagnose.rehearsal.recorders.training.losses import LossCall, shifted
 from diagnose.rehearsal.recorders.training.targets import TargetCounter
 
-_BUDGET_SECONDS = 3.0
 _STREAM_ROWS = 512
 _SAMPLE_ROWS = 2000
 
@@ -82,10 +81,12 @@ def _plan(dataset: Any, size: int) -> tuple[Iterator[list[Any]], int | None]:
     return (fetch(list(positions[start::count])) for start in range(count)), len(positions)
 
 
-def scan(batch: Batch, link: Link, counter: TargetCounter, ignore_index: int, per_token: bool) -> Targets | None:
+def scan(
+    batch: Batch, link: Link, counter: TargetCounter, ignore_index: int, per_token: bool, seconds: float
+) -> Targets | None:
     if batch.size is None:
         return None
-    deadline = time.monotonic() + _BUDGET_SECONDS
+    deadline = time.monotonic() + seconds
     batches, needed = _plan(batch.dataset, batch.size)
     missing = done = 0
     try:
