@@ -1,6 +1,7 @@
 """Reads signatures from the source of the job's libraries, since importing them takes seconds."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ KERAS_PACKAGES = ("tf_keras", "keras")
 FLASH_PACKAGES = {"flash_attention_2": "flash_attn", "flash_attention_3": "flash_attn_interface"}
 
 _MAX_HOPS = 8
+_LONG_STRING = re.compile(r'"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""', re.DOTALL)
+_METHOD = re.compile(r"^(    def (?!__init__)\w+)\(.*\n(?:(?:     |    \)).*\n|\s*\n)*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,14 @@ def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield statement
 
 
+def _outline(code: str) -> ast.Module:
+    """Without docstrings, and with only the names of methods other than `__init__`, it parses ten times as fast."""
+    try:
+        return parse(_METHOD.sub(r"\1(self): ...\n", _LONG_STRING.sub('""', code)))
+    except SyntaxError:  # The library is laid out in an unusual way.
+        return parse(code)
+
+
 @cached_for_each
 def _module(name: str) -> _Module | None:
     library, *parts = name.split(".")
@@ -59,7 +70,7 @@ def _module(name: str) -> _Module | None:
     stem = Path(file).parent.joinpath(*parts)
     for path in (stem / "__init__.py", stem.with_suffix(".py")):
         if path.is_file():
-            tree = parse(path.read_text(encoding="utf-8"))
+            tree = _outline(path.read_text(encoding="utf-8"))
             return _Module(name, path.name == "__init__.py", tuple(_top_level(tree.body)))
     return None
 
