@@ -57,7 +57,8 @@ def _phase(phase: PhaseMemory) -> str:
     if phase.batches:
         text += f" with {Shape(*phase.batches.worst_shape)}"
     if phase.largest_batch is not None:
-        largest = f"batches up to {phase.largest_batch:,} fit" if phase.largest_batch else "not even one row fits"
+        few = {0: "not even one row fits", 1: "only batches of 1 fit"}
+        largest = few.get(phase.largest_batch, f"batches up to {phase.largest_batch:,} fit")
         text += f"; {largest} (extrapolated)"
     return text
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from diagnose.records.device_plan import Change, DevicePlan, Row, Verdict
 from diagnose.records.durations import format_duration
+from diagnose.records.result import Time
 from diagnose.records.sizes import GIB
 
 from .words import sentence
@@ -196,12 +197,20 @@ def notes(plan: DevicePlan) -> Iterator[str]:
         )
 
 
+def _uncertainty(time: Time) -> float | None:
+    """Of the whole run, which the table shows, or else of a step."""
+    if time.total_seconds and time.range_seconds:
+        seconds, bounds = time.total_seconds, time.range_seconds
+    else:
+        seconds, bounds = time.step_seconds, time.step_range_seconds or []
+    return max(bounds[1] / seconds, seconds / bounds[0]) if bounds and bounds[0] else None
+
+
 def basis(plan: DevicePlan) -> str:
     """How far the figures can be trusted."""
     parts = ["Each fit was traced. The largest batch is extrapolated."] * any(row.footprint for row in plan.devices)
     has_changes = any(row.change for row in plan.devices)
-    steps = [(row.time.step_seconds, row.time.step_range_seconds) for row in plan.devices if row.time]
-    if factors := [max(bounds[1] / step, step / bounds[0]) for step, bounds in steps if bounds and bounds[0]]:
+    if factors := [each for row in plan.devices if row.time and (each := _uncertainty(row.time))]:
         least, most = f"{min(factors):.1f}", f"{max(factors):.1f}"
         factor = least if least == most else f"{least} to {most}"
         parts.append(f"Times are estimated{', with the change,' * has_changes} and may be off by a factor of {factor}.")

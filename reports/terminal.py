@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
 
 from diagnose.privacy import without_secrets
@@ -31,6 +31,9 @@ from .words import (
     sentence,
     visible,
 )
+
+if TYPE_CHECKING:
+    from rich.status import Status
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _STATUS_STYLES = {"passed": "green", "failed": "red", "inconclusive": "yellow"}

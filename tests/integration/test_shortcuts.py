@@ -1,5 +1,8 @@
 """What the server leaves out of its imports is there for the job that needs it."""
 
+import subprocess
+import sys
+
 SOLVING = """\
 import sys
 from transformers.loss.loss_for_object_detection import linear_sum_assignment
@@ -19,6 +22,11 @@ from transformers.utils.import_utils import create_import_structure_from_path as
 reads = scan.cache_info()
 assert reads.hits > 100 and reads.misses == reads.currsize, reads
 """
+LISTING = """\
+import transformers
+
+print(len(names := transformers.__all__), sum(map(len, names)))
+"""
 
 
 def test_scipys_solvers_are_imported_when_they_are_first_used(rehearser, make_job):
@@ -31,3 +39,9 @@ def test_no_folder_of_models_is_read_twice(rehearser, make_job):
     evidence = rehearser.rehearse(make_job(SCANNING))
 
     assert (evidence.finished, evidence.stop) == (True, None)
+
+
+def test_transformers_has_the_names_that_it_has_in_a_plain_import(rehearser, make_job):
+    plain = subprocess.run([sys.executable, "-c", LISTING], capture_output=True, text=True, check=True)
+
+    assert rehearser.rehearse(make_job(LISTING)).output == plain.stdout
