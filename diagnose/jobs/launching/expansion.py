@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from diagnose.jobs.launching.syntax import Node
@@ -16,6 +17,8 @@ from diagnose.jobs.launching.words import COMPUTED, Word, joined
 _LONGEST = 20_000  # Characters of a word, or words of a list.
 _LONGEST_TO_MATCH = 500
 _MOST_WORK = 2_000_000  # Characters of all expansions together.
+_QUOTED = re.compile(r"""\\.|"[^"]*"|'[^']*'|\$\{[^}]*\}""")
+_BRACES = re.compile(r"\{(?:(?P<first>\d{1,9})\.\.(?P<last>\d{1,9})|[^{}\s,]*,[^{}\s]*)\}")
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -75,9 +78,6 @@ class Expander:
         return [word for node in nodes for word in self._fields(node)][:_LONGEST]
 
     def _fields(self, node: Node) -> list[Word]:
-        if node.kind == "brace_expression":
-            first, last = (int(each.text) for each in node.named)
-            return [Word.of(str(number)) for number in range(first, last + 1)[:_LONGEST]]
         groups: list[list[Word]] = [[]]
         for piece in self._pieces(node):
             if piece is None:
@@ -92,13 +92,19 @@ class Expander:
                         groups[-1].append(piece[0].part(*found.span()))
         words = [joined(group) for group in groups if any(each.text or each.span for each in group)]
         self.unset += [each.unset for group in groups for each in group if each.unset and not words]
-        if len(words) == 1 and node.kind in ("word", "concatenation") and re.search(r"(?<![\\=])\*", node.text):
-            is_plain = not re.search("['\"]", node.text) and sum("*" in each for each in words[0].text.split("/")) == 1
-            matches = glob.glob(words[0].text, root_dir=self._scope().cwd) if is_plain else []
-            words = [Word.of(each) for each in sorted(matches)] or words
+        if len(words) == 1 and node.kind in ("word", "concatenation", "brace_expression"):
+            for braces in _BRACES.finditer(_QUOTED.sub(" ", node.text)):
+                words = list(islice((each for word in words for each in _alternatives(word, braces)), _LONGEST))
+            if re.search(r"(?<![\\=])\*", node.text) and not re.search("['\"]", node.text):
+                words = [each for word in words for each in self._matches(word)]
         span = node.word.origins[0], node.word.origins[-1] + 1
         is_alone = len(words) == 1 and span[0] >= 0 and span[1] - span[0] == len(node.text)
         return [replace(words[0], span=span)] if is_alone else words
+
+    def _matches(self, pattern: Word) -> list[Word]:
+        is_plain = sum("*" in each for each in pattern.text.split("/")) == 1
+        matches = glob.glob(pattern.text, root_dir=self._scope().cwd) if is_plain else []
+        return [Word.of(each) for each in sorted(matches)] or [pattern]
 
     def _pieces(self, node: Node, is_quoted: bool = False) -> Iterator[Piece]:
         match node.kind:
@@ -200,6 +206,23 @@ class Expander:
             return self._computed(parts[1])
         text = joined(self._scope().values(node.text)).text if node.text.isidentifier() else self.word(node).text
         return int(text)
+
+
+def _alternatives(word: Word, braces: re.Match[str]) -> Iterator[Word]:
+    """As by `{a,b}` and `{01..12}`."""
+    start = word.text.find(braces[0])
+    if start < 0:
+        yield word
+        return
+    first, last = braces["first"], braces["last"]
+    if first:
+        step = 1 if int(first) <= int(last) else -1
+        width = max(len(first), len(last)) if re.search(r"\b0\d", braces[0]) else 0
+        choices = (str(number).zfill(width) for number in range(int(first), int(last) + step, step))
+    else:
+        choices = (each for each in braces[0][1:-1].split(","))
+    for choice in choices:
+        yield joined([word.part(0, start), Word.of(choice), word.part(start + len(braces[0]))])
 
 
 def _unescaped(word: Word, escapes: str) -> Word:

@@ -78,6 +78,7 @@ class Shell:
         self._scope.exported.update(start.environment)
         self._expander = Expander(lambda: self._scope, self._output_of)
         self._functions: dict[str, Node] = {}
+        self._hidden: dict[str, list[Word]] = {}  # The values that the running function's local variables hide.
         self._steps = self._depth = self._offset = 0
         self._follows_launch = False
         self._printed: list[Word] | None = None  # Inside `$(...)`.
@@ -273,9 +274,12 @@ class Shell:
 
     def _declare(self, node: Node) -> None:
         for each in node.named:
+            name, keyword = each.text.partition("=")[0].rstrip("+"), node.children[0].kind
+            if keyword == "local":
+                self._hidden.setdefault(name, self._scope.values(name))
             self._run(each)
-            if node.children[0].kind == "export" or "-x" in node.text.split():
-                self._scope.exported.add(each.text.partition("=")[0].rstrip("+"))
+            if keyword == "export" or "-x" in node.text.split():
+                self._scope.exported.add(name)
 
     def _output_of(self, node: Node) -> Word:
         before, self._printed = self._printed, []
@@ -344,9 +348,11 @@ class Shell:
                         self._run(parse(file, given[0]))
             case _ if name in self._functions:
                 scope.variables["@"] = list(words[1:])
+                outer, self._hidden = self._hidden, {"@": arguments}
                 with self._deeper(), _catching("return"):
                     self._run(self._functions[name])
-                self._scope.variables["@"] = arguments
+                self._scope.variables |= self._hidden
+                self._hidden = outer
                 return None
         return True
 
