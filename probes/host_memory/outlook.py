@@ -16,6 +16,7 @@ HIDES = ("host-", "device-", "eval-too-rare", "eval-never-runs")
 
 _SAME_LENGTH = 0.02
 _forecasts: WeakKeyDictionary[Study, Forecast] = WeakKeyDictionary()
+_whole_forecasts: WeakKeyDictionary[Study, Forecast] = WeakKeyDictionary()
 
 
 def forecast_of(case: Case) -> Forecast | None:
@@ -30,7 +31,11 @@ def forecast_of(case: Case) -> Forecast | None:
 def whole_forecast_of(case: Case) -> Forecast | None:
     """The forecast with the model and all ranks, even where there is no known RAM to judge them by."""
     forecast = forecast_of(case)
-    return forecast if forecast is None or forecast.study.is_ram_known else Forecast(forecast.study, whole=True)
+    if forecast is None or forecast.study.is_ram_known:
+        return forecast
+    if forecast.study not in _whole_forecasts:
+        _whole_forecasts[forecast.study] = Forecast(forecast.study, whole=True)
+    return _whole_forecasts[forecast.study]
 
 
 def got_as_far(before: Case, after: Forecast) -> bool:

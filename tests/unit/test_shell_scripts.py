@@ -23,7 +23,7 @@ LIKE_BASH = [
     'while [[ $# -gt 0 ]]; do case $1 in one|uno) A=$2; shift 2;; *) shift;; esac; done; python train.py "$A"',
     'go() { local n=$1; python train.py --n "$n" "$2"; }\n(A=5)\ngo 7 "${A:-x y}"',
     'D=x; python train.py {q,v}_proj "$D"/{a,b}{,.gz} s{08..11} {3..1} {p,t}*.py "{a,b}" \'{"a":1,"b":2}\' ${D}{1,2}',
-    'N=1; set_up() { local N=2 M=3; K=$N; }; set_up; python train.py $N ${M:-none} $K',
+    "N=1; set_up() { local N=2 M=3; K=$N; }; set_up; python train.py $N ${M:-none} $K",
     'C="python train.py --a 1"; [ -n "$1" ] && C="$C --b \'2 3\'"; eval $C',
     "export C='python train.py --a'; export D=9; bash -c \"$C \\$D\"",
     'echo A=8 > /dev/null; . ./settings.env; cat <<EOF >/dev/null\npython other.py\nEOF\npython train.py "$A" *.env',

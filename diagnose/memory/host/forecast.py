@@ -65,6 +65,11 @@ class Forecast:
         self.runs = [run for run in study.runs if run.stretches and run.is_even] or study.runs[:1]
         self.baseline = next((run.stretches[0].start for run in self.runs if run.stretches), 0)
         self._stretches = max((run.stretches for run in reversed(self.runs)), key=len)
+        self._peaks: dict[tuple[Figure, frozenset[str]], int] = {}
+        self._measured: dict[str, list[Measured]] = {}
+        for run in self.runs:
+            for stretch in run.stretches:
+                self._measured.setdefault(stretch.key, []).append((run, stretch))
         self.parts = [*(part for each in self._stretches for part in self._parts_of(each.key)), *self._repetitions()]
         self.parts += self._models() if whole or study.is_ram_known else []
 
@@ -72,7 +77,7 @@ class Forecast:
         return min((bound.share for bound in self.study.bounds if key in bound.parts), default=1.0)
 
     def _parts_of(self, key: str) -> Iterator[Part]:
-        seen = [(run, each) for run in self.runs for each in run.stretches if each.key == key]
+        seen = self._measured[key]
         ended = [(run, each) for run, each in seen if each.end]
         stopped = [(run, each) for run, each in seen[-1:] if not each.end and all(each.peak > e.peak for _, e in ended)]
         for kind in _NOISE:
@@ -149,7 +154,7 @@ class Forecast:
         return (stretch.spawned + bool(stretch.served)) * ((self.runs[0].lean_imports or self.baseline) + before_main)
 
     def _timeline(self, figure: Figure, without: Collection[str]) -> Iterator[tuple[float, list[Part]]]:
-        """For each stretch, its peak and the parts that make it up."""
+        """For each stretch, its peak and its own parts in that."""
 
         def size(part: Part) -> float:
             if part.cause in without or part.kind in without or (part.key in without and not part.share):
@@ -158,7 +163,7 @@ class Forecast:
             value: float = getattr(part.trend, figure)
             return value
 
-        level, held, before_main = float(self.baseline), list[Part](), 0.0
+        level, before_main = float(self.baseline), 0.0
         for stretch in self._stretches:
             if stretch.site and stretch.site == self.study.main_guard:
                 before_main = level - self.baseline + stretch.model.weights
@@ -173,9 +178,8 @@ class Forecast:
             if figure == "high" and stretch.limit is not None:  # Each helper holds a batch.
                 process += (stretch.helpers - 1) * max(sum(map(size, top)), 0)
             model = [part for part in own if part.share]
-            yield process * self.processes + sum(map(size, model)), held + now + model
+            yield process * self.processes + sum(map(size, model)), now + model
             level = max(level + sum(map(size, kept)), self.baseline)
-            held = held + kept
 
     @cached_property
     def _by_stretch(self) -> dict[str, list[Part]]:
@@ -185,11 +189,17 @@ class Forecast:
         return grouped
 
     def _worst(self, figure: Figure, without: Collection[str]) -> tuple[float, list[Part]]:
-        return max(self._timeline(figure, without), key=lambda each: each[0], default=(0, []))
+        """The highest peak, with what earlier stretches kept and the parts of its own."""
+        moments = enumerate(self._timeline(figure, without))
+        place, (need, own) = max(moments, key=lambda each: each[1][0], default=(0, (0.0, list[Part]())))
+        earlier = (part for each in self._stretches[:place] for part in self._by_stretch.get(each.key, []))
+        return need, [part for part in earlier if part.kind == "kept"] + own
 
     def peak(self, figure: Figure = "firm", without: Collection[str] = ()) -> int:
         """`without` names causes, kinds or stretches that are taken not to grow."""
-        return int(self._worst(figure, without)[0])
+        if (question := (figure, frozenset(without))) not in self._peaks:
+            self._peaks[question] = int(self._worst(figure, without)[0])
+        return self._peaks[question]
 
     def in_new_interpreters(self, without: Collection[str] = ()) -> int:
         """What spawned workers hold at the peak before they get their data."""

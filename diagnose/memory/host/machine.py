@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from diagnose.memory.device.target import Target
-from diagnose.memory.host.reading import installed_bytes, ram_limit
 from diagnose.records.result import LimitSource
 
 
@@ -15,6 +14,8 @@ class Machine:
 
 def machine_for(target: Target | None, given: int | None) -> Machine:
     """The memory of a Mac or a CPU is its machine's RAM."""
+    from diagnose.memory.host.reading import installed_bytes, ram_limit  # `--static` has no need of psutil.
+
     if given:
         return Machine(given, "given")
     if target and target.memory and target.kind == "mps":

@@ -3,7 +3,6 @@
 import json
 import re
 import statistics
-import subprocess
 import sys
 import time
 
@@ -76,14 +75,14 @@ def test_a_70b_job_in_little_memory(tmp_path):
     write_job(tmp_path, LLAMA_70B)
     command = [sys.executable, "-m", "diagnose", "check", "train.py", "--device", "h100", "--format", "json"]
     most = 0
-    with psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as check:
+    with open(tmp_path / "result.json", "w") as output, psutil.Popen(command, cwd=tmp_path, stdout=output) as check:
         while check.poll() is None:
             try:
                 most = max(most, sum(each.memory_full_info().pss for each in (check, *check.children(recursive=True))))
             except psutil.Error:  # A process ended meanwhile.
                 continue
             time.sleep(0.05)
-        result = json.load(check.stdout)
+    result = json.loads((tmp_path / "result.json").read_text())
     print(f"\n70B: {most / MIB:,.0f} MiB of RAM")
 
     assert [finding["code"] for finding in result["findings"]] == ["device-model-too-big"]
