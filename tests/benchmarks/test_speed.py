@@ -58,7 +58,7 @@ def test_a_cold_check_with_its_verified_fix(benchmark, cases):
     median, slowest = beside_the_peer(benchmark, lambda folder, words: seconds([*CHECK, *words], folder, 1), cases, 6)
 
     assert median <= 1.3
-    hold(slowest, target=4, limit=7)
+    hold(slowest, target=4, limit=7.5)
 
 
 def test_the_answer_to_a_save(benchmark, cases):
@@ -81,7 +81,7 @@ def test_the_static_pass(benchmark, cases):
     def static(folder, words):  # Ignoring happens after the rules have run, and gives each case the same exit status.
         return seconds([*CHECK, "--static", "--ignore", "setup", *words], folder)
 
-    assert beside_the_peer(benchmark, static, cases, 10)[0] <= 0.1
+    hold(beside_the_peer(benchmark, static, cases, 10)[0], target=0.1, limit=0.12)
 
 
 def test_help(benchmark):

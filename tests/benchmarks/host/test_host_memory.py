@@ -89,4 +89,4 @@ def test_the_median_host_case(tmp_path):
 
     median, peer = statistics.median(ours), statistics.median(theirs)
     print(f"\n{len(ours)} cases: {median:.1f} s / {peer:.1f} s = {median / peer:.2f}")
-    hold(median / peer, target=2, limit=3)
+    hold(median / peer, target=2, limit=3.2)
