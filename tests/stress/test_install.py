@@ -33,7 +33,7 @@ def test_it_installs_leaves_torch_alone_and_works(form, tmp_path):
     run("pip", "install", source, "transformers", "datasets", "accelerate")
 
     assert installed()["torch"] == before["torch"]
-    assert "6 of 6 examples" in run("diagnose", "reproduce")
+    assert "9 of 9 examples" in run("diagnose", "reproduce")
     write_models(tmp_path)
     (tmp_path / "train.py").write_text(changed(CLASSIFIER, "eval_steps=4", "eval_steps=400"))
     run("diagnose", "check", "train.py", "--html", "report.html", status=1)
