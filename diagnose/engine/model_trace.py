@@ -32,9 +32,9 @@ def trace_for(study: Study, made: Trace | None, make: Callable[[Target], Trace |
         return made
     step = max((each.results for each in uses if each.runs_on_cpu), default=0)
     worst, forecast = step * first.batch_spread**2, Forecast(study)  # Attention grows with the square of a length.
-    others = set(forecast.causes) - {MODEL}
     if _has_only_small_batches(first) and _ROOM * forecast.peak("high") + forecast.mapped < study.ram:
         return None
+    others = set(forecast.causes) - {MODEL}
     is_wanted = worst > _SMALL_STEP or (
         step and forecast.peak("high", without=others) + forecast.mapped + worst > study.ram
     )

@@ -12,8 +12,7 @@ from diagnose.jobs.command import CommandLine
 from diagnose.jobs.config_file import SUFFIXES, ConfigFile, KeyPath
 from diagnose.jobs.files import read_file
 from diagnose.jobs.launching.start import Start
-from diagnose.jobs.modules import implied_module, own_modules, with_parents
-from diagnose.jobs.modules import imported_modules as imported_modules
+from diagnose.jobs.modules import implied_module, imported_modules, own_modules, with_parents
 from diagnose.jobs.notebook import Notebook
 from diagnose.jobs.overrides import Overrides
 from diagnose.jobs.recipe import Recipe

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from diagnose.memory.host.reading import own_bytes, proportional_bytes
+from diagnose.memory.host.reading import own_bytes_while_alive, proportional_bytes
 
 # After each costly reading, wait for this many times the CPU time that it took.
 _LIST_PAUSE, _WALK_PAUSE, _URGENT_WALK_PAUSE = 500, 400, 25
@@ -27,7 +27,7 @@ class Family:
         self._reading_due = self._list_due = self._walk_due = self._urgent_walk_due = 0.0
 
     def own(self) -> int:
-        return _counter(self._job)
+        return own_bytes_while_alive(self._job)
 
     def added_by_workers(self) -> int:
         now = time.monotonic()
@@ -56,7 +56,7 @@ class Family:
         return same_workers and all(size * 2 > self._walked[pid] for pid, size in counters.items())
 
     def _counters(self) -> dict[int, int]:
-        return {worker.pid: size for worker in self._workers if (size := _counter(worker))}
+        return {worker.pid: size for worker in self._workers if (size := own_bytes_while_alive(worker))}
 
     def _walk(self, now: float, workers: list[psutil.Process]) -> None:
         started = time.thread_time()
@@ -71,15 +71,7 @@ class Family:
         self._walk_due, self._urgent_walk_due = now + cost * _WALK_PAUSE, now + cost * _URGENT_WALK_PAUSE
 
 
-def _counter(process: psutil.Process) -> int:
-    """0 once it has ended."""
-    try:
-        return own_bytes(process)
-    except psutil.Error:
-        return 0
-
-
 def _share_and_counter(process: psutil.Process) -> tuple[int, int]:
     """Memory that comes or goes during the walk must not pass for a difference between the two."""
-    before, share, after = _counter(process), proportional_bytes(process), _counter(process)
+    before, share, after = own_bytes_while_alive(process), proportional_bytes(process), own_bytes_while_alive(process)
     return share, max(before, after)

@@ -1,4 +1,4 @@
-"""Spares the import of transformers work that takes a fifth of its time, and changes no result."""
+"""Spares the import of transformers work that takes a fifth of its time. A job finds the same names."""
 
 import functools
 import importlib

@@ -77,8 +77,7 @@ class Rehearser:
             self.close()
             self._needs = needs
         common = replace(
-            _request_for(job),
-            timeout=timeout,
+            _request_for(job, timeout),
             substitutes=dict(substitutes or {}),
             other_cards=list(other_cards),
             ram_cap=ram_cap,
@@ -107,7 +106,7 @@ class Rehearser:
         self.close()
 
 
-def _request_for(job: Job) -> Request:
+def _request_for(job: Job, timeout: float) -> Request:
     read = [job.configs[job.argument_file]] if job.argument_file else []
     may_allow_code = job.recipe is not None or any("trust_remote_code" in each.text for each in read)
     return Request(
@@ -118,7 +117,7 @@ def _request_for(job: Job) -> Request:
         cwd=str(job.cwd),
         imports=sorted(job.imports),
         mode=ModeName.SAMPLED,
-        timeout=DEFAULT_TIMEOUT,
+        timeout=timeout,
         overrides=job.overrides,
         launch=launch_of(job),
         is_recipe=job.recipe is not None,

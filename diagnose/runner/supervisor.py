@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from diagnose.memory.host.reading import available_bytes, own_bytes
+from diagnose.memory.host.reading import available_bytes, own_bytes_while_alive
 from diagnose.records.evidence import Evidence, Site, Stop
 from diagnose.records.sizes import format_size
 from diagnose.rehearsal import child
@@ -135,7 +135,9 @@ class Supervisor:
 
     def _watch(self, process: psutil.Process, request: Request, folder: Path) -> tuple[int | None, Stop | None]:
         """Wait for the exit status. Also gives the limit that was passed, if any."""
-        cap = request.ram_cap or available_bytes() * _MEMORY_SHARE / len(self._processes) + _resident(process)
+        cap = request.ram_cap or available_bytes() * _MEMORY_SHARE / len(self._processes) + own_bytes_while_alive(
+            process
+        )
         deadline = time.monotonic() + _IMPORT_SECONDS
         importing, limit = True, None
         while limit is None:
@@ -147,7 +149,7 @@ class Supervisor:
                 limit = Stop("timeout", f"the job was still running after {request.timeout:g} s")
             elif is_full(folder):
                 limit = self._no_room()
-            elif _resident(process) > cap:
+            elif own_bytes_while_alive(process) > cap:
                 limit = Stop("memory", f"the job was killed for outgrowing the {format_size(cap)} that it may use here")
         with suppress(psutil.Error):
             process.terminate()  # It answers with where it was.
@@ -196,13 +198,6 @@ def _has_running_member(group: int) -> bool:
             if os.getpgid(each.pid) == group and each.status() != psutil.STATUS_ZOMBIE:
                 return True
     return False
-
-
-def _resident(process: psutil.Process) -> int:
-    try:
-        return own_bytes(process)
-    except psutil.Error:
-        return 0
 
 
 def _tail(path: Path, size: int = 8000) -> str:

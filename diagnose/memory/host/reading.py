@@ -15,6 +15,14 @@ def own_bytes(process: psutil.Process) -> int:
     return int(info.rss - getattr(info, "shared", 0))
 
 
+def own_bytes_while_alive(process: psutil.Process) -> int:
+    """0 once it has ended."""
+    try:
+        return own_bytes(process)
+    except psutil.Error:
+        return 0
+
+
 def proportional_bytes(process: psutil.Process) -> int:
     """As `own_bytes`, but pages shared with forked workers are divided among them, if the system can tell."""
     return SYSTEM.proportional_bytes(process.pid) or _unique_bytes(process)
